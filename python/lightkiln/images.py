@@ -1,0 +1,126 @@
+"""Image files to and from [H, W, C] arrays, with no colour conversion.
+
+OpenImageIO is slow to load, so each function imports it when called.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.files import replacing
+
+MAX_SIDE = 16384
+
+_PIXEL_TYPES = {
+    np.dtype(np.uint8): "uint8",
+    np.dtype(np.uint16): "uint16",
+    np.dtype(np.float16): "half",
+    np.dtype(np.float32): "float",
+    np.dtype(np.float64): "double",
+}
+
+
+def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
+    """Read an image as [H, W, C]: uint8 or uint16 where stored so, otherwise float32.
+
+    Palettes and CMYK become RGB, and 1, 2 and 4 bits are stretched to 8. Colour is not
+    multiplied by alpha. Raises OSError if the file cannot be opened, and ValueError if it is
+    not an image, is damaged, or exceeds `MAX_SIDE`.
+    """
+    import OpenImageIO as oiio
+
+    path = Path(path)
+    path.open("rb").close()  # OpenImageIO does not say why a file cannot be opened.
+    options = oiio.ImageSpec()
+    options.attribute("oiio:UnassociatedAlpha", 1)
+    reader = oiio.ImageInput.open(_utf8_name(path), options)
+    if reader is None:
+        raise ValueError(f"cannot read {path}: {_first_line(oiio.geterror())}")
+    try:
+        spec = reader.spec()
+        if max(spec.width, spec.height) > MAX_SIDE:
+            raise ValueError(
+                f"cannot read {path}: it is {spec.width}x{spec.height}, "
+                f"and the limit is {MAX_SIDE} on a side"
+            )
+        if spec.deep or spec.depth > 1:
+            raise ValueError(f"cannot read {path}: it is a deep or volume image")
+        stored = str(spec.format)
+        pixels = reader.read_image(stored if stored in ("uint8", "uint16") else "float")
+        # A truncated JPEG comes back padded with grey; only the error tells.
+        if pixels is None or reader.has_error:
+            raise ValueError(f"cannot read {path}: {_first_line(reader.geterror())}")
+    finally:
+        reader.close()
+    return pixels.reshape(spec.height, spec.width, spec.nchannels)
+
+
+def write_image(path: str | os.PathLike[str], array: NDArray[Any]) -> None:
+    """Write [H, W, C] or [H, W] atomically, in the format that the suffix names.
+
+    The second of two channels, or the fourth, is unassociated alpha. A format that lacks the
+    array's type gets the nearest it has, with floats in [0, 1] spanning the integer range.
+    """
+    import OpenImageIO as oiio
+
+    path = Path(path)
+    array = np.asarray(array)
+    if array.ndim not in (2, 3) or array.size == 0 or array.dtype not in _PIXEL_TYPES:
+        raise ValueError(
+            f"cannot write {path}: expected a non-empty uint8, uint16 or float [H, W, C], "
+            f"got {array.dtype} {list(array.shape)}"
+        )
+    pixels = np.ascontiguousarray(np.atleast_3d(array))
+    height, width, count = pixels.shape
+    spec = oiio.ImageSpec(width, height, count, _PIXEL_TYPES[pixels.dtype])
+    spec.attribute("oiio:UnassociatedAlpha", 1)
+    if count == 2:
+        spec.channelnames = ("Y", "A")
+        spec.alpha_channel = 1
+
+    with replacing(path) as temporary:
+        name = _utf8_name(temporary)
+        writer = oiio.ImageOutput.create(name)
+        if writer is None:
+            oiio.geterror()  # An error left unread is printed at exit.
+            raise ValueError(f"cannot write {path}: no image format has the suffix {path.suffix!r}")
+        if spec.alpha_channel >= 0 and not writer.supports("alpha"):
+            raise ValueError(f"cannot write {path}: the format cannot hold {count} channels")
+        if not (writer.open(name, spec) and writer.write_image(pixels) and writer.close()):
+            raise OSError(f"cannot write {path}: {_first_line(writer.geterror())}")
+        # close() reports success even if its last flush failed, as on a full disk.
+        written = oiio.ImageInput.open(name)
+        if written is None or written.read_image(spec.format) is None or written.has_error:
+            cause = _first_line(written.geterror() if written else oiio.geterror())
+            raise OSError(f"cannot write {path}: the file does not read back ({cause})")
+        written.close()
+
+
+def resize_image(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    """Resample uint8, uint16 or float32 [H, W, C] to `size`, which is (width, height).
+
+    The filter is a triangle, so values stay within the source's range.
+    """
+    import OpenImageIO as oiio
+
+    region = oiio.ROI(0, size[0], 0, size[1], 0, 1, 0, pixels.shape[2])
+    source = oiio.ImageBuf(np.ascontiguousarray(pixels))
+    resized = oiio.ImageBufAlgo.resize(source, "triangle", roi=region)
+    result = resized.get_pixels(_PIXEL_TYPES[pixels.dtype])
+    if result is None or resized.has_error:
+        raise ValueError(f"cannot resize to {size[0]}x{size[1]}: {_first_line(resized.geterror())}")
+    return result
+
+
+def _utf8_name(path: Path) -> str:
+    try:
+        return os.fsencode(path).decode()
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot open {str(path)!r}: the path is not valid UTF-8") from None
+
+
+def _first_line(error: str) -> str:
+    return error.strip().partition("\n")[0] or "unknown error"
