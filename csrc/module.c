@@ -1,0 +1,32 @@
+#define LK_IMPORTS_NUMPY
+#include "extension.h"
+
+#include "core/gpu.h"
+#include "tensor.h"
+
+PyObject *lk_raise(const char *operation, lk_status status) {
+    if (status == LK_OUT_OF_MEMORY) {
+        return PyErr_Format(PyExc_MemoryError, "%s: out of GPU memory", operation);
+    }
+    return PyErr_Format(PyExc_RuntimeError, "%s: %s (see `lightkiln info`)", operation,
+                        lk_status_text(status));
+}
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "lightkiln._native",
+    .m_doc = "Thin bindings of lightkiln's kernels.",
+    .m_size = -1,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    if (PyArray_ImportNumPyAPI() < 0 || lk_prepare_tensors() < 0) {
+        return NULL;
+    }
+    PyObject *module = PyModule_Create(&definition);
+    if (module &&
+        (lk_add_array(module) < 0 || lk_add_system(module) < 0 || lk_add_textures(module) < 0)) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

@@ -1,0 +1,83 @@
+/* Scalar maths and number formats for both devices. The host versions are free of branches and
+   of libm calls, so loops over them vectorise. */
+#ifndef LK_CORE_SCALAR_H
+#define LK_CORE_SCALAR_H
+
+#include <math.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
+#include "core/common.h"
+
+#define LK_HALF_MAX 65504.0f
+
+LK_INLINE uint32_t lk_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+LK_INLINE float lk_bits_float(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+LK_INLINE bool lk_is_finite(float value) {
+    return fabsf(value) < INFINITY;
+}
+
+/* NaN gives `low`. */
+LK_INLINE float lk_clamp(float value, float low, float high) {
+#ifdef __CUDA_ARCH__
+    return fminf(fmaxf(value, low), high);
+#else
+    const float raised = value > low ? value : low;
+    return raised < high ? raised : high;
+#endif
+}
+
+/* The nearest integer, ties to even, for |value| < 2^22. */
+LK_INLINE int32_t lk_round(float value) {
+    const float shifter = 12582912.0f; /* 1.5 * 2^23: adding it leaves no fraction bits */
+    return (int32_t)(lk_float_bits(value + shifter) - lk_float_bits(shifter));
+}
+
+LK_INLINE float lk_half_to_float(uint16_t half_bits) {
+#ifdef __CUDA_ARCH__
+    return __half2float(__ushort_as_half(half_bits));
+#else
+    const uint32_t magnitude = half_bits & 0x7fffu;
+    const uint32_t rebias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
+    const float value = magnitude < 0x0400u ? (float)(int32_t)magnitude * 0x1p-24f
+                                            : lk_bits_float((magnitude << 13) + rebias);
+    return lk_bits_float(lk_float_bits(value) | (uint32_t)(half_bits & 0x8000u) << 16);
+#endif
+}
+
+/* Nearest even; overflow gives infinity. */
+LK_INLINE uint16_t lk_float_to_half(float value) {
+#ifdef __CUDA_ARCH__
+    return __half_as_ushort(__float2half_rn(value));
+#else
+    const uint32_t magnitude = lk_float_bits(value) & 0x7fffffffu;
+    /* One unit in the last place of 0.5f is 2^-24, the spacing of float16 subnormals. */
+    const uint32_t subnormal = lk_float_bits(fabsf(value) + 0.5f) - lk_float_bits(0.5f);
+    const uint32_t normal = (magnitude - 0x38000000u + 0x0fffu + (magnitude >> 13 & 1u)) >> 13;
+    const uint32_t special = magnitude > 0x7f800000u ? 0x7e00u : 0x7c00u;
+    const uint32_t finite = magnitude < 0x38800000u ? subnormal : normal;
+    return (uint16_t)((magnitude >= 0x47800000u ? special : finite) |
+                      (lk_float_bits(value) >> 16 & 0x8000u));
+#endif
+}
+
+/* FP8 E4M3FN. Its fields, moved up by seven bits, are a float16 that is 2^8 times too small. */
+LK_INLINE float lk_e4m3_to_float(uint8_t code) {
+    const float value = lk_half_to_float((uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7));
+    return (code & 0x7f) == 0x7f ? NAN : value * 256.0f;
+}
+
+#endif

@@ -1,0 +1,485 @@
+/* Fused forward and backward passes on the GPU.
+
+   A group of four warps takes one 8x8 tile at a time, and each warp one fine cell of it. Around the
+   network, lane n owns inputs 2n and 2n + 1 of all 16 texels, so interpolation and its gradients
+   need no exchange between lanes. Inside the network the warp works on fragments.
+
+   Registers hold the gradients of all weights (float32) and taps (float16) for the whole launch;
+   a block adds them up at the end and writes one partial. Shared memory holds the weights, the taps
+   and one tile's activations and gradients for each group, and its bandwidth bounds the kernel.
+   Device memory sees each tile's source and nodes once, and an atomic addition per node pair.
+
+   Spills are allowed: those sums take 150 of a thread's 255 registers, and the few words that spill
+   are read once a tile. */
+#include "textures/network.cuh"
+
+namespace {
+
+using namespace lk;
+using namespace lk::textures;
+
+/* Two groups need more shared memory than some cards have. */
+constexpr int GROUPS = LK_HAS_WGMMA ? 2 : 1, THREADS = GROUPS * GROUP;
+
+/* A layer's inputs are followed by columns of ones, whose weight gradient is the bias gradient. */
+constexpr int PADDED_WIDTH = LK_WIDTH + 8;
+constexpr int COARSE_PAIRS = LK_COARSE_INPUTS / 2;
+
+struct tile_memory {
+    matrix<GROUP_ROWS, PADDED_WIDTH> inputs[2];
+    matrix<GROUP_ROWS, LK_WIDTH> last_inputs, raw_gradients[2], input_gradient;
+    matrix<GROUP_ROWS, OUTPUTS> output_gradient;
+};
+
+struct shared_memory {
+    network net;
+    /* [turn][lane]: the four corners' taps. Coarse lanes have a column for each warp of a group. */
+    uint4 taps[LK_CELL_TEXELS][FINE_PAIRS + GROUP_WARPS * COARSE_PAIRS];
+    float gains[OUTPUTS];
+    float warp_sums[2 * GROUP_WARPS][OUTPUTS + 2]; /* output biases, squared error, texels */
+    tile_memory tiles[1];                          /* one for each group */
+};
+
+/* Lanes visit a cell's texels in different orders, so that each turn touches all 32 banks. */
+__device__ __forceinline__ int position_at(int turn, int lane) {
+    return turn ^ lane >> 2;
+}
+
+template <int Columns>
+__device__ __forceinline__ uint32_t &lane_entry(matrix<GROUP_ROWS, Columns> &rows, int warp,
+                                                int turn) {
+    const int lane = lane_index();
+    return rows.blocks[2 * warp + turn / 8][lane / 4][position_at(turn % 8, lane) * 4 + lane % 4];
+}
+
+__device__ __forceinline__ void load_taps(shared_memory &shared, const float *taps) {
+    const int thread = static_cast<int>(threadIdx.x), lane = lane_index();
+#pragma unroll
+    for (int first = 0; first < LK_CELL_TEXELS; first += THREADS / WARP) {
+        const int turn = first + thread / WARP;
+        uint32_t corners[LK_CORNERS];
+        if (lane < FINE_PAIRS) {
+#pragma unroll
+            for (int c = 0; c < LK_CORNERS; c++) {
+                const float *pair =
+                    &taps[(position_at(turn, lane) * LK_CORNERS + c) * LK_FINE_INPUTS + 2 * lane];
+                corners[c] = pack_halves(pair[0], pair[1]);
+            }
+            shared.taps[turn][lane] = make_uint4(corners[0], corners[1], corners[2], corners[3]);
+        }
+        const int warp = lane / COARSE_PAIRS;
+        const int position = position_at(turn, FINE_PAIRS + lane % COARSE_PAIRS);
+#pragma unroll
+        for (int c = 0; c < LK_CORNERS; c++) {
+            const float tap = lk_coarse_tap(warp % 2 * LK_FINE_CELL + position % LK_FINE_CELL,
+                                            warp / 2 * LK_FINE_CELL + position / LK_FINE_CELL, c);
+            corners[c] = pack_halves(tap, tap);
+        }
+        shared.taps[turn][FINE_PAIRS + lane] =
+            make_uint4(corners[0], corners[1], corners[2], corners[3]);
+    }
+}
+
+__device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile,
+                                        const lk_gradient_args &args) {
+    const int thread = static_cast<int>(threadIdx.x);
+    load_weights<LK_FLOAT32, THREADS>(shared.net, args.texture);
+    load_taps(shared, args.texture.taps);
+    load_biases_and_ranges(shared.net, args.texture, LK_FLOAT32);
+    if (thread < OUTPUTS) {
+        shared.gains[thread] = args.gains && thread < args.texture.channels ? args.gains[thread] : 0;
+    }
+    for (int row = thread % GROUP / WARP; row < GROUP_ROWS / 8; row += GROUP_WARPS) {
+        for (auto &inputs : tile.inputs) {
+            inputs.blocks[row][LK_WIDTH / 8][lane_index()] = pack_halves(1.0f, 1.0f);
+        }
+    }
+    publish_stores();
+    __syncthreads();
+}
+
+struct sums {
+    float hidden[2][PADDED_WIDTH / 2];      /* [neuron][input] */
+    float output[OUTPUTS / 2];              /* [input][output column] */
+    half2 taps[LK_CELL_TEXELS][LK_CORNERS]; /* [turn][corner] */
+    float output_biases[LANE_CHANNELS];
+    float squared_error;
+    int texels;
+};
+
+/* A warp's fine cell. */
+struct cell {
+    int x, y;
+
+    __device__ cell(const lk_texture &texture, int tile, int warp) {
+        const unsigned columns = lk_ceil_div(texture.width, LK_COARSE_CELL);
+        x = static_cast<int>(2 * (tile % columns)) + warp % 2;
+        y = static_cast<int>(2 * (tile / columns)) + warp / 2;
+    }
+
+    __device__ int corner_index(const lane_grid &mine, int corner) const {
+        return mine.index(mine.cell(x) + corner % 2, mine.cell(y) + corner / 2);
+    }
+};
+
+__device__ __forceinline__ void load_corners(float2 (&corners)[LK_CORNERS], const lane_grid &mine,
+                                             cell at) {
+#pragma unroll
+    for (int c = 0; c < LK_CORNERS; c++) {
+        corners[c] = mine.values(at.corner_index(mine, c));
+    }
+}
+
+/* This lane's part of the source or the output gradient, as stored, laid out as an
+   output_fragment. */
+struct lane_samples {
+    uint32_t bits[OUTPUTS / 2];
+    bool inside[2];
+
+    template <lk_dtype Size>
+    __device__ __forceinline__ void load_as(const lk_gradient_args &args, int x, int y) {
+        const int first = lane_index() % 4;
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            const int64_t offset = lk_image_offset(&args.image, x, y + 2 * lower, first);
+#pragma unroll
+            for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+                const bool present = inside[lower] && 4 * slot + first < args.texture.channels;
+                const int64_t at = offset + args.image.channel_stride * 4 * slot;
+                bits[output_index(slot, lower)] =
+                    present ? lk_load_sample(args.image.data, Size, at) : 0;
+            }
+        }
+    }
+
+    __device__ lane_samples(const lk_gradient_args &args, cell at) {
+        const int x = at.x * LK_FINE_CELL + lane_index() / 4 % LK_FINE_CELL;
+        const int y = at.y * LK_FINE_CELL + lane_index() / 16;
+        inside[0] = x < args.texture.width && y < args.texture.height;
+        inside[1] = x < args.texture.width && y + 2 < args.texture.height;
+        if (args.image.dtype == LK_UINT8) {
+            load_as<LK_UINT8>(args, x, y);
+        } else if (args.image.dtype == LK_FLOAT32) {
+            load_as<LK_FLOAT32>(args, x, y);
+        } else {
+            load_as<LK_UINT16>(args, x, y);
+        }
+    }
+
+    template <lk_dtype Type> __device__ __forceinline__ void convert_as(output_fragment &to) const {
+#pragma unroll
+        for (int i = 0; i < OUTPUTS / 2; i++) {
+            to[i] = lk_sample_to_float(Type, bits[i]);
+        }
+    }
+
+    __device__ __forceinline__ void convert(output_fragment &to, lk_dtype dtype) const {
+        if (dtype == LK_UINT8) {
+            convert_as<LK_UINT8>(to);
+        } else if (dtype == LK_UINT16) {
+            convert_as<LK_UINT16>(to);
+        } else if (dtype == LK_FLOAT16) {
+            convert_as<LK_FLOAT16>(to);
+        } else {
+            convert_as<LK_FLOAT32>(to);
+        }
+    }
+};
+
+/* Whether the source is 0 in the mask channel, which one of the texel's four lanes holds. */
+__device__ __forceinline__ bool is_masked(const output_fragment &source, int lower,
+                                          int mask_channel) {
+    int zeros = 0;
+#pragma unroll
+    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+        zeros |= source[output_index(slot, lower)] == 0.0f ? 1 << slot : 0;
+    }
+    return (__shfl_sync(ALL_LANES, zeros, mask_channel % 4, 4) >> mask_channel / 4 & 1) != 0;
+}
+
+/* Replaces the source by the gradient of the training loss. */
+__device__ __forceinline__ void loss_gradient(output_fragment &source, sums &total,
+                                              const output_fragment &outputs,
+                                              const bool (&inside)[2], const shared_memory &shared,
+                                              int mask_channel) {
+    bool masked[2] = {false, false};
+    if (mask_channel >= 0) {
+        masked[0] = is_masked(source, 0, mask_channel);
+        masked[1] = is_masked(source, 1, mask_channel);
+    }
+    total.texels += static_cast<int>(inside[0]) + static_cast<int>(inside[1]);
+#pragma unroll
+    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+        const int channel = 4 * slot + lane_index() % 4;
+        const lk_channel_range range = range_of(shared.net, channel);
+        const float gain = shared.gains[channel];
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            const int i = output_index(slot, lower);
+            const bool counted =
+                inside[lower] && gain != 0.0f && (!masked[lower] || channel == mask_channel);
+            const float error = counted ? lk_training_error(outputs[i], range, source[i]) : 0.0f;
+            total.squared_error += error * error;
+            source[i] = error * gain;
+        }
+    }
+}
+
+template <int Size, int Neurons>
+__device__ __forceinline__ void backward_layer(hidden_fragment &input_gradient,
+                                               uint32_t (&gradient)[Size],
+                                               const matrix<Neurons, LK_WIDTH> &weights) {
+#pragma unroll
+    for (int i = 0; i < LK_WIDTH / 4; i++) {
+        input_gradient[i] = 0;
+    }
+    multiply<true>(input_gradient, gradient, weights);
+}
+
+__device__ __forceinline__ void scale_by(hidden_fragment &gradient, const hidden_fragment &slopes) {
+#pragma unroll
+    for (int i = 0; i < LK_WIDTH / 4; i++) {
+        gradient[i] = as_bits(__hmul2(as_half2(gradient[i]), as_half2(slopes[i])));
+    }
+}
+
+/* From tile.inputs[0] to everything else in `tile`. */
+template <bool Training>
+__device__ __forceinline__ void
+differentiate_network(tile_memory &tile, sums &total, const shared_memory &shared,
+                      const lk_gradient_args &args, const lane_samples &samples, int warp) {
+    const network &net = shared.net;
+    hidden_fragment even, odd, slopes[2];
+    load_rows(even, tile.inputs[0], warp);
+    hidden_layer(odd, even, net, 0);
+    activate(odd, slopes[0]);
+    store_rows(tile.inputs[1], warp, odd);
+    hidden_layer(even, odd, net, 1);
+    activate(even, slopes[1]);
+    store_rows(tile.last_inputs, warp, even);
+
+    output_fragment gradient;
+    if constexpr (Training) {
+        output_fragment outputs;
+        output_layer(outputs, even, net);
+        samples.convert(gradient, args.image.dtype);
+        loss_gradient(gradient, total, outputs, samples.inside, shared, args.mask_channel);
+    } else {
+        samples.convert(gradient, args.image.dtype);
+    }
+    uint32_t halves[OUTPUTS / 4];
+#pragma unroll
+    for (int i = 0; i < OUTPUTS / 4; i++) {
+        halves[i] = pack_halves(gradient[2 * i], gradient[2 * i + 1]);
+        total.output_biases[i] += gradient[output_index(i, 0)] + gradient[output_index(i, 1)];
+    }
+    store_rows(tile.output_gradient, warp, halves);
+
+    backward_layer(even, halves, net.output);
+    scale_by(even, slopes[1]);
+    store_rows(tile.raw_gradients[1], warp, even);
+    backward_layer(odd, even, net.hidden[1]);
+    scale_by(odd, slopes[0]);
+    store_rows(tile.raw_gradients[0], warp, odd);
+    backward_layer(even, odd, net.hidden[0]);
+    store_rows(tile.input_gradient, warp, even);
+}
+
+template <bool Training>
+__device__ __forceinline__ void add_to_latents(void *gradient, int index, half2 pair) {
+    const float2 terms = __half22float2(pair);
+    if constexpr (Training) {
+        atomicAdd(static_cast<unsigned long long *>(gradient) + (index >> 1),
+                  lk_join_fixed(lk_fixed_gradient(terms.x), lk_fixed_gradient(terms.y)));
+    } else {
+        atomicAdd(static_cast<float *>(gradient) + index, terms.x);
+        atomicAdd(static_cast<float *>(gradient) + index + 1, terms.y);
+    }
+}
+
+/* Adds up the sums of a block's threads, and writes them in the order of the parameter vector. */
+__device__ __forceinline__ void write_partial(float *partial, sums &total, shared_memory &shared,
+                                              int group, int warp) {
+    const int thread = static_cast<int>(threadIdx.x), lane = lane_index();
+    const int g = lane / 4, t = lane % 4;
+    constexpr int HIDDEN = PADDED_WIDTH / 2, WARPS = GROUPS * GROUP_WARPS;
+    auto *tap_sums = reinterpret_cast<uint4(*)[LK_CELL_TEXELS][FINE_PAIRS]>(&shared.tiles[0]);
+    auto *weight_sums = reinterpret_cast<float(*)[GROUP]>(&shared.tiles[GROUPS - 1]);
+    static_assert(WARPS * sizeof *tap_sums <= sizeof(tile_memory));
+    static_assert((2 * HIDDEN + OUTPUTS / 2) * sizeof *weight_sums <= sizeof(tile_memory));
+    const auto weight_sum = [&](int i) -> float & {
+        return i < 2 * HIDDEN ? total.hidden[i / HIDDEN][i % HIDDEN] : total.output[i - 2 * HIDDEN];
+    };
+
+    __syncthreads();
+#pragma unroll
+    for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
+        const half2 *taps = total.taps[turn];
+        if (lane < FINE_PAIRS) {
+            tap_sums[thread / WARP][position_at(turn, lane)][lane] =
+                make_uint4(as_bits(taps[0]), as_bits(taps[1]), as_bits(taps[2]), as_bits(taps[3]));
+        }
+    }
+    if (group == 1) {
+#pragma unroll
+        for (int i = 0; i < 2 * HIDDEN + OUTPUTS / 2; i++) {
+            weight_sums[i][thread % GROUP] = weight_sum(i);
+        }
+    }
+    float *warp_sums = shared.warp_sums[thread / WARP];
+#pragma unroll
+    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+        const float sum = warp_sum(total.output_biases[slot], 4);
+        if (g == 0) {
+            warp_sums[4 * slot + t] = sum;
+        }
+    }
+    const float squared_error = warp_sum(total.squared_error);
+    const float texels = warp_sum(static_cast<float>(total.texels), 4);
+    if (lane == 0) {
+        warp_sums[OUTPUTS] = squared_error;
+        warp_sums[OUTPUTS + 1] = texels;
+    }
+    __syncthreads();
+
+    if (group == 0) {
+#pragma unroll
+        for (int i = 0; GROUPS > 1 && i < 2 * HIDDEN + OUTPUTS / 2; i++) {
+            weight_sum(i) += weight_sums[i][thread];
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * HIDDEN; i += 2) {
+            const int row = i / HIDDEN * LK_WIDTH + 16 * warp + g + i % 4 * 4;
+            const int column = i % HIDDEN / 4 * 8 + 2 * t;
+            if (i % HIDDEN < LK_WIDTH / 2) {
+                *reinterpret_cast<float2 *>(&partial[row * LK_WIDTH + column]) =
+                    make_float2(weight_sum(i), weight_sum(i + 1));
+            } else if (t == 0) {
+                partial[LK_BIASES_AT + row] = weight_sum(i);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < OUTPUTS / 2; i++) {
+            const int row = LK_OUTPUT_ROW + channel_of_column(i / 4 * 8 + 2 * t + i % 2);
+            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] = total.output[i];
+        }
+    }
+    if (thread < OUTPUTS + 2) {
+        float sum = 0.0f;
+        for (int w = 0; w < WARPS; w++) {
+            sum += shared.warp_sums[w][thread];
+        }
+        partial[LK_BIASES_AT + LK_OUTPUT_ROW + thread] = sum;
+    }
+    for (int i = THREADS - 1 - thread; i < LK_CELL_TEXELS * FINE_PAIRS; i += THREADS) {
+        const int position = i / FINE_PAIRS, pair = i % FINE_PAIRS;
+        float2 corners[LK_CORNERS] = {};
+        for (int w = 0; w < WARPS; w++) {
+            const uint4 bits = tap_sums[w][position][pair];
+            const uint32_t terms[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+            for (int c = 0; c < LK_CORNERS; c++) {
+                corners[c].x += __low2float(as_half2(terms[c]));
+                corners[c].y += __high2float(as_half2(terms[c]));
+            }
+        }
+#pragma unroll
+        for (int c = 0; c < LK_CORNERS; c++) {
+            *reinterpret_cast<float2 *>(
+                &partial[LK_TAPS_AT + (position * LK_CORNERS + c) * LK_FINE_INPUTS + 2 * pair]) =
+                corners[c];
+        }
+    }
+}
+
+template <bool Training>
+__global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
+    const __grid_constant__ lk_gradient_args args) {
+    auto &shared = dynamic_shared<shared_memory>();
+    const int group = warp_index() / GROUP_WARPS, warp = warp_index() % GROUP_WARPS;
+    const int lane = lane_index();
+    tile_memory &tile = *(shared.tiles + group);
+    const lane_grid mine(args.texture);
+    const int tap_column = mine.is_fine ? lane : lane + warp * COARSE_PAIRS;
+
+    const int groups = static_cast<int>(gridDim.x) * GROUPS;
+    const int first = group * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
+    const int stride = static_cast<int>(int64_t{groups} * args.batch.stride % args.batch.total);
+    int tile_number = lk_batch_tile(args.batch, first);
+    cell next(args.texture, tile_number, warp);
+    float2 next_corners[LK_CORNERS];
+    load_corners(next_corners, mine, next);
+    prepare(shared, tile, args);
+
+    sums total = {};
+    for (int i = first; i < args.batch.count; i += groups) {
+        const cell here = next;
+        const lane_samples samples(args, here);
+        half2 corners[LK_CORNERS];
+#pragma unroll
+        for (int c = 0; c < LK_CORNERS; c++) {
+            corners[c] = __float22half2_rn(next_corners[c]);
+        }
+        sync_group(group); /* every warp is done with the last tile's memory */
+#pragma unroll
+        for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
+            const uint4 taps = shared.taps[turn][tap_column];
+            half2 input = __hmul2(as_half2(taps.x), corners[0]);
+            input = __hfma2(as_half2(taps.y), corners[1], input);
+            input = __hfma2(as_half2(taps.z), corners[2], input);
+            input = __hfma2(as_half2(taps.w), corners[3], input);
+            lane_entry(tile.inputs[0], warp, turn) = as_bits(input);
+        }
+        __syncwarp();
+
+        differentiate_network<Training>(tile, total, shared, args, samples, warp);
+
+        publish_stores();
+        tile_number += stride - (tile_number + stride >= args.batch.total ? args.batch.total : 0);
+        next = cell(args.texture, tile_number, warp);
+        load_corners(next_corners, mine, next);
+        sync_group(group);
+        start_outer_product(total.hidden[0], tile.raw_gradients[0], tile.inputs[0], warp);
+        start_outer_product(total.hidden[1], tile.raw_gradients[1], tile.inputs[1], warp);
+        start_outer_product(total.output, tile.last_inputs, tile.output_gradient, warp);
+
+        half2 corner_gradients[LK_CORNERS] = {};
+#pragma unroll
+        for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
+            const half2 gradient = as_half2(lane_entry(tile.input_gradient, warp, turn));
+            const uint4 bits = shared.taps[turn][tap_column];
+            const uint32_t taps[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+            for (int c = 0; c < LK_CORNERS; c++) {
+                corner_gradients[c] = __hfma2(gradient, as_half2(taps[c]), corner_gradients[c]);
+                total.taps[turn][c] = __hfma2(gradient, corners[c], total.taps[turn][c]);
+            }
+        }
+#pragma unroll
+        for (int c = 0; c < LK_CORNERS; c++) {
+            add_to_latents<Training>(mine.is_fine ? args.fine_gradient : args.coarse_gradient,
+                                     here.corner_index(mine, c), corner_gradients[c]);
+        }
+        finish_outer_products(total.hidden[0], total.hidden[1], total.output);
+    }
+    write_partial(args.partials + blockIdx.x * LK_PARTIAL_FLOATS, total, shared, group, warp);
+}
+
+size_t shared_bytes(int threads) {
+    return sizeof(shared_memory) + (threads / GROUP - 1) * sizeof(tile_memory);
+}
+
+template <bool Training> lk_status differentiate(const lk_gradient_args &args, lk_target target) {
+    launch_shape shape{};
+    LK_TRY(resident_shape<gradient_kernel<Training>>(target.device, shared_bytes, &shape));
+    shape.blocks = lk_min(lk_min(shape.blocks, LK_MAX_PARTIALS),
+                          lk_ceil_div(args.batch.count, shape.threads / GROUP));
+    *args.partial_count = shape.blocks;
+    return launch(gradient_kernel<Training>, shape, target, args);
+}
+
+} // namespace
+
+lk_status lk_gradient_cuda(const lk_gradient_args *args, lk_target target) {
+    return args->gains ? differentiate<true>(*args, target) : differentiate<false>(*args, target);
+}

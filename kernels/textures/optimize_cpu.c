@@ -1,0 +1,159 @@
+/* The optimisers on the CPU. */
+#include "core/pool.h"
+#include "textures/stages.h"
+
+enum { ROWS_PER_TASK = 16, LATENTS_PER_TASK = 4096 };
+
+static void add_partials(float *restrict sum, const float *restrict partials, int partial_count,
+                         int first, int count) {
+    for (int p = 0; p < partial_count; p++) {
+        for (int i = 0; i < count; i++) {
+            sum[i] += partials[p * LK_PARTIAL_FLOATS + first + i];
+        }
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_sum_partials)(const lk_sum_partials_args *args, lk_target target) {
+    (void)target;
+    add_partials(args->sum, args->partials, args->partial_count, 0, LK_PARAMETERS);
+    return LK_OK;
+}
+
+/* out[k] = sum over i of vector[i] * matrix[i][k] */
+static void rotate(float *restrict out, const float *vector, const float *matrix) {
+    float sums[LK_WIDTH] = {0}, last = 0.0f;
+    for (int i = 0; i < LK_BASIS; i++) {
+        for (int k = 0; k < LK_WIDTH; k++) {
+            sums[k] += vector[i] * matrix[i * LK_BASIS + k];
+        }
+        last += vector[i] * matrix[i * LK_BASIS + LK_WIDTH];
+    }
+    memcpy(out, sums, sizeof sums);
+    out[LK_WIDTH] = last;
+}
+
+/* `basis` and its transpose are NULL for a row of taps. Returns false if the row was skipped. */
+static bool step_row(const lk_step_network_args *args, int row, const float *basis,
+                     const float *transpose) {
+    const int size = basis ? LK_BASIS : LK_WIDTH;
+    float gradient[LK_BASIS] = {0}, momentum[LK_BASIS], rotated[2][LK_BASIS], steps[LK_BASIS];
+    add_partials(gradient, args->partials, args->partial_count, row * LK_WIDTH, LK_WIDTH);
+    if (basis) {
+        add_partials(&gradient[LK_WIDTH], args->partials, args->partial_count, LK_BIASES_AT + row,
+                     1);
+    }
+    bool finite = true;
+    for (int i = 0; i < size; i++) {
+        finite &= lk_is_finite(gradient[i] * gradient[i]);
+    }
+    for (int i = 0; i < size; i++) {
+        args->gradient[lk_row_entry(row, i)] = finite ? gradient[i] : 0.0f;
+    }
+    if (!finite) {
+        return false;
+    }
+    for (int i = 0; i < size; i++) {
+        float *stored = &args->momentum[lk_row_entry(row, i)];
+        momentum[i] = *stored = lk_adam_momentum(args->adam, *stored, gradient[i]);
+    }
+    if (basis) {
+        rotate(rotated[0], gradient, basis);
+        rotate(rotated[1], momentum, basis);
+    }
+    for (int i = 0; i < size; i++) {
+        float *variance = &args->variance[lk_row_entry(row, i)];
+        *variance = lk_adam_variance(args->adam, *variance, basis ? rotated[0][i] : gradient[i]);
+        steps[i] = lk_adam_step(args->adam, basis ? rotated[1][i] : momentum[i], *variance);
+    }
+    if (basis) {
+        rotate(rotated[0], steps, transpose);
+    }
+    for (int i = 0; i < size; i++) {
+        args->parameters[lk_row_entry(row, i)] -= basis ? rotated[0][i] : steps[i];
+    }
+    return true;
+}
+
+typedef struct {
+    const lk_step_network_args *args;
+    bool *skipped; /* per task */
+} network_step;
+
+static void step_rows(const void *context, int task) {
+    const network_step *job = context;
+    const int first = task * ROWS_PER_TASK;
+    const float *basis =
+        first < LK_NEURONS ? &job->args->basis[first / LK_WIDTH * LK_BASIS * LK_BASIS] : NULL;
+    float transpose[LK_BASIS * LK_BASIS];
+    for (int i = 0; basis && i < LK_BASIS; i++) {
+        for (int k = 0; k < LK_BASIS; k++) {
+            transpose[k * LK_BASIS + i] = basis[i * LK_BASIS + k];
+        }
+    }
+    for (int row = first; row < first + ROWS_PER_TASK; row++) {
+        job->skipped[task] |= !step_row(job->args, row, basis, basis ? transpose : NULL);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_step_network)(const lk_step_network_args *args, lk_target target) {
+    (void)target;
+    enum { TASKS = LK_PARAMETER_ROWS / ROWS_PER_TASK };
+    bool skipped[TASKS] = {0};
+    lk_parallel_for(TASKS, step_rows, &(network_step){args, skipped});
+
+    float totals[2] = {0};
+    add_partials(totals, args->partials, args->partial_count, LK_ERROR_AT, 2);
+    lk_add_to_totals(args->totals, totals[0], totals[1]);
+    args->totals->skipped_steps += memchr(skipped, true, sizeof skipped) != NULL;
+    return LK_OK;
+}
+
+static void step_latents(const void *context, int task) {
+    const lk_step_latents_args args = *(const lk_step_latents_args *)context;
+    const lk_latent_state state = args.latents;
+    const int first = task * LATENTS_PER_TASK, count = lk_min(LATENTS_PER_TASK, state.count - first);
+    float gradient[LATENTS_PER_TASK];
+    if (args.start) {
+        for (int i = first; i < first + count; i++) {
+            state.value[i] = lk_first_latent(args.key, i).value;
+            state.momentum[i] = state.variance[i] = 0.0f;
+        }
+    } else {
+        for (int pair = 0; pair < count / 2; pair++) {
+            gradient[2 * pair] = (float)lk_split_fixed(state.gradient[first / 2 + pair], 0);
+            gradient[2 * pair + 1] = (float)lk_split_fixed(state.gradient[first / 2 + pair], 1);
+        }
+        for (int i = first; i < first + count / 2 * 2; i++) {
+            const lk_latent latent =
+                lk_step_latent((lk_latent){state.value[i], state.momentum[i], state.variance[i]},
+                               gradient[i - first], args.adam, args.snap);
+            state.value[i] = latent.value;
+            state.momentum[i] = latent.momentum;
+            state.variance[i] = latent.variance;
+        }
+    }
+    for (int i = first; i < first + count; i++) {
+        state.noisy[i] = lk_noisy_latent(state.value[i], args.snap, args.noise, args.key, i);
+    }
+    memset(&state.gradient[first / 2], 0, sizeof(uint64_t) * count / 2);
+}
+
+lk_status LK_CPU_BUILD(lk_step_latents)(const lk_step_latents_args *args, lk_target target) {
+    (void)target;
+    lk_parallel_for(lk_ceil_div(args->latents.count, LATENTS_PER_TASK), step_latents, args);
+    return LK_OK;
+}
+
+static void pack_latents(const void *context, int task) {
+    const lk_pack_latents_args args = *(const lk_pack_latents_args *)context;
+    const int end = lk_min((task + 1) * LATENTS_PER_TASK, args.bytes);
+    for (int i = task * LATENTS_PER_TASK; i < end; i++) {
+        args.codes[i] = lk_pack_pair(&args.values[2 * i]);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_pack_latents)(const lk_pack_latents_args *args, lk_target target) {
+    (void)target;
+    lk_parallel_for(lk_ceil_div(args->bytes, LATENTS_PER_TASK), pack_latents, args);
+    return LK_OK;
+}

@@ -1,0 +1,18 @@
+"""Neural rendering kernels in C and CUDA that take DLPack tensors without a copy."""
+
+from importlib import import_module
+from types import ModuleType
+
+from lightkiln import textures
+from lightkiln._native import Array
+from lightkiln.devices import backends
+
+__version__ = "0.1.0"
+__all__ = ["Array", "backends", "textures"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Loaded on first use, so that importing lightkiln never imports PyTorch.
+    if name in ("torch", "reference"):
+        return import_module(f"lightkiln.{name}")
+    raise AttributeError(f"module 'lightkiln' has no attribute {name!r}")

@@ -1,0 +1,79 @@
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+CUDA_ARCHS: str
+MAX_THREADS: int
+GRADIENT_HISTORY: int
+STATISTICS_BANDS: int
+
+@final
+class Array:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def nbytes(self) -> int: ...
+    def numpy(self) -> NDArray[Any]: ...
+    def __array__(self, dtype: Any = None, /, *, copy: bool | None = None) -> NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+# A device is -1 for the CPU, or a GPU's ordinal.
+def empty(shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Any, /) -> Array: ...
+def upload(values: ArrayLike, device: int, /) -> Array: ...
+
+# (level, best level, threads)
+def cpu_state() -> tuple[int, int, int]: ...
+def configure_cpu(level: int, threads: int, /) -> None: ...
+
+# (runtime version, driver version, GPUs, status, its text)
+def cuda_state() -> tuple[int, int, int, int, str]: ...
+
+# (name, compute capability, bytes, status of loading a kernel, its text)
+def describe_gpu(device: int, /) -> tuple[str, tuple[int, int], int, int, str]: ...
+def current_gpu() -> int: ...
+def gpu_memory_in_use(device: int, /) -> int: ...
+
+# The milliseconds between events on the default stream around each call.
+def time_on_gpu(call: Callable[[], object], count: int, device: int, /) -> NDArray[np.float32]: ...
+
+# `tensors` follows the argument table in csrc/textures.c; `size` is (width, height, channels).
+def texture_decode(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    size: tuple[int, int, int],
+    operation: str,
+    valid_channels: int = ...,
+    mask_channel: int = ...,
+    /,
+) -> None: ...
+def texture_backward(tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /) -> None: ...
+def texture_backward_workspace() -> int: ...
+def texture_statistics(tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /) -> None: ...
+def texture_train(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    size: tuple[int, int, int],
+    mask_channel: int,
+    seed: int,
+    first_step: int,
+    steps_per_epoch: int,
+    schedule: NDArray[np.float32],
+    network_decay: tuple[float, float],
+    latent_decay: tuple[float, float],
+    /,
+) -> None: ...
+def texture_train_workspace(width: int, height: int, fine: int, coarse: int, /) -> int: ...

@@ -1,0 +1,9 @@
+"""Speed against the originals, and accuracy against the references.
+
+A family joins by adding a `Family` to `FAMILIES`.
+"""
+
+from lightkiln.bench import texture_accuracy, texture_speed
+from lightkiln.bench.results import Family
+
+FAMILIES = {"textures": Family(texture_speed.figures, texture_accuracy.deviations)}

@@ -1,0 +1,5 @@
+"""Slow, readable twins of the kernels, in NumPy. They share no code with what they judge."""
+
+from lightkiln.reference import optimizers, textures
+
+__all__ = ["optimizers", "textures"]

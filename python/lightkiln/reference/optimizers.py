@@ -1,0 +1,35 @@
+"""Adam along an orthonormal basis, in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+EPSILON = 1e-10  # gradients well below this size move nothing
+
+
+@dataclass(frozen=True)
+class AdamState:
+    """Each array is [rows, N]. The variance is kept along the basis, the rest along the axes."""
+
+    parameters: NDArray[np.float64]
+    momentum: NDArray[np.float64]
+    variance: NDArray[np.float64]
+
+
+def adam_step(
+    state: AdamState,
+    gradient: NDArray[np.float64],
+    basis: NDArray[np.float64],
+    *,
+    rate: float,
+    decay: tuple[float, float],
+    update: int,
+) -> AdamState:
+    """One step for every row. The columns of `basis` [N, N] are the directions that Adam scales
+    on their own, so the identity gives plain Adam. `update` counts from 1."""
+    momentum = decay[0] * state.momentum + (1 - decay[0]) * gradient
+    variance = decay[1] * state.variance + (1 - decay[1]) * ((gradient @ basis) ** 2 + EPSILON**2)
+    correction = np.sqrt(1 - decay[1] ** update) / (1 - decay[0] ** update)
+    step = correction * (momentum @ basis) / (np.sqrt(variance) + EPSILON)
+    return AdamState(state.parameters - rate * step @ basis.T, momentum, variance)

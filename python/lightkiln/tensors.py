@@ -1,0 +1,66 @@
+"""Allocating results in the caller's own framework, so that its pool and graphs see them."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lightkiln import _native
+from lightkiln.devices import CPU
+
+Tensor: TypeAlias = Any  # anything that supports DLPack
+Stream: TypeAlias = Any  # None, a CUDA stream's handle, or an object with __cuda_stream__
+
+_DLPACK_GPUS = (2, 13)  # device and managed memory
+
+
+def numpy_dtype(dtype: object, argument: str = "dtype") -> np.dtype[Any]:
+    """The NumPy spelling of a NumPy, CuPy, JAX or PyTorch dtype, or of its name."""
+    try:
+        spelled: Any = str(dtype).removeprefix("torch.") if _is(dtype, "torch", "dtype") else dtype
+        result: np.dtype[Any] = np.dtype(spelled)
+    except TypeError:
+        raise ValueError(f"{argument} is not supported, got {dtype!r}") from None
+    return result
+
+
+def device_of(tensor: Tensor, argument: str) -> int:
+    if not hasattr(tensor, "__dlpack_device__"):
+        raise TypeError(f"{argument} must be an array that supports DLPack, got {type(tensor)}")
+    kind, ordinal = tensor.__dlpack_device__()
+    return int(ordinal) if kind in _DLPACK_GPUS else CPU
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Stream = None) -> _native.Array:
+    """An uninitialised `lightkiln.Array`."""
+    if device != CPU and _framework_is_capturing():
+        raise ValueError(
+            "a lightkiln.Array cannot be allocated while a CUDA graph is captured; "
+            "decoding needs out=, and training cannot be captured"
+        )
+    return _native.empty(shape, dtype, device, stream)
+
+
+def empty_like(like: Tensor, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream = None) -> Tensor:
+    """An uninitialised tensor in the framework of `like` and on its device."""
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, dtype)
+    if _is(like, "torch", "Tensor"):
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+    if _is(like, "cupy", "ndarray"):
+        with like.device:
+            return sys.modules["cupy"].empty(shape, dtype)
+    return empty(shape, dtype, device_of(like, "the tensor"), stream)
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    # A framework that is not loaded has made no tensors, so this never imports one.
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _framework_is_capturing() -> bool:
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return True
+    return bool(cupy and (stream := cupy.cuda.get_current_stream()).ptr and stream.is_capturing())

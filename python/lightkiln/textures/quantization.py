@@ -1,0 +1,61 @@
+"""The stored forms of weights and latents."""
+
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.textures.layout import LATENT_LIMIT, LATENT_STEP
+
+WeightFormat: TypeAlias = Literal["int8", "fp8", "float16"]
+WEIGHT_DTYPES: dict[WeightFormat, np.dtype[Any]] = {
+    "int8": np.dtype(np.int8),
+    "fp8": np.dtype(np.uint8),
+    "float16": np.dtype(np.float16),
+}
+
+_CODES = np.arange(128)
+# The E4M3FN values without a sign, in order: 0 to 448, then NaN.
+_FP8 = np.where(_CODES < 8, _CODES * 2.0**-9, (8 + _CODES % 8) * 2.0 ** (_CODES // 8 - 10))
+_FP8[-1] = np.nan
+
+
+def check_weight_format(weight_format: str) -> None:
+    if weight_format not in WEIGHT_DTYPES:
+        raise ValueError(f"weights must be 'int8', 'fp8' or 'float16', got {weight_format!r}")
+
+
+def row_scales(weights: NDArray[Any], weight_format: WeightFormat) -> NDArray[np.float32]:
+    """Scales that put each row's largest weight at the top of the format's range."""
+    if weight_format == "float16":
+        return np.ones(len(weights), np.float32)
+    largest = np.abs(weights).max(axis=1) / (127 if weight_format == "int8" else 448)
+    return np.where(largest > 0, largest, 1).astype(np.float32)
+
+
+def store_weights(
+    weights: NDArray[Any], scales: NDArray[np.float32], weight_format: WeightFormat
+) -> NDArray[Any]:
+    """The nearest stored values, saturating."""
+    scaled: NDArray[Any] = weights / scales[:, None]
+    if weight_format == "float16":
+        return scaled.clip(-65504, 65504).astype(np.float16)
+    if weight_format == "int8":
+        return scaled.round().clip(-127, 127).astype(np.int8)
+    codes = np.searchsorted((_FP8[:-2] + _FP8[1:-1]) / 2, np.abs(scaled))
+    return np.where(scaled < 0, codes + 128, codes).astype(np.uint8)
+
+
+def real_weights(stored: NDArray[Any], scales: NDArray[np.float32]) -> NDArray[np.float32]:
+    values = np.concatenate([_FP8, -_FP8])[stored] if stored.dtype == np.uint8 else stored
+    return values.astype(np.float32) * scales[:, None]
+
+
+def pack_latents(values: NDArray[Any]) -> NDArray[np.uint8]:
+    codes = np.rint((values + LATENT_LIMIT) / LATENT_STEP).clip(0, 15).astype(np.uint8)
+    return np.asarray(codes[..., 0::2] | codes[..., 1::2] << 4)
+
+
+def unpack_latents(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
+    codes = np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)
+    return (codes * LATENT_STEP - LATENT_LIMIT).astype(np.float32)

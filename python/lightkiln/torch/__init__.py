@@ -1,0 +1,6 @@
+"""PyTorch operators and modules, with autograd. They compile and can be captured in graphs."""
+
+from lightkiln.torch import textures
+from lightkiln.torch.textures import NeuralTexture
+
+__all__ = ["NeuralTexture", "textures"]
