@@ -67,7 +67,7 @@ __device__ __forceinline__ float warp_sum(float value, int first_bit = 1) {
 }
 
 __device__ __forceinline__ void prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 } // namespace lk

@@ -24,6 +24,7 @@ namespace lk {
 
 constexpr int GROUP_WARPS = 4, GROUP = GROUP_WARPS * WARP, GROUP_ROWS = 64;
 constexpr int BLOCK_BYTES = 128;
+constexpr uint32_t HALF2_ONES = 0x3c003c00u;
 
 /* A float16 matrix in shared memory, as row-major 8x8 blocks. Word 4g + t of a block is what lane
    4g + t holds of it, so fragments move without bank conflicts. */
@@ -153,43 +154,55 @@ __device__ __forceinline__ void sync_group(int group) {
     asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(GROUP) : "memory");
 }
 
-/* sums += rows weights', a layer's forward pass; or with `Backward`, sums += rows weights. */
-template <bool Backward, typename Sum, int Sums, int Size, int Outputs, int Inputs>
-__device__ __forceinline__ void multiply(Sum (&sums)[Sums], uint32_t (&rows)[Size],
-                                         const matrix<Outputs, Inputs> &weights) {
-    static_assert(Size * 4 == (Backward ? Outputs : Inputs));
-    constexpr int ROW_BYTES = matrix<Outputs, Inputs>::ROW_BYTES;
-    constexpr int SUMMED = Backward ? ROW_BYTES : BLOCK_BYTES;
-    constexpr int OTHER = Backward ? BLOCK_BYTES : ROW_BYTES;
-    const uint32_t base = weights.address(0, 0);
-#if LK_HAS_WGMMA
-    pin(sums);
-    pin(rows);
-    wgmma::fence();
+/* A layer: a row of 64 weights for each neuron, then 8 columns that add up to half its bias. */
+template <int Neurons> using layer = matrix<Neurons, 72>;
+
+/* Starts sums = rows weights' + bias, or with `Backward` sums = rows weights. Until
+   finish_products, neither fragment may be touched. */
+template <bool Backward, typename Sum, int Sums, int Size, int Neurons>
+__device__ __forceinline__ void start_product(Sum (&sums)[Sums], uint32_t (&rows)[Size],
+                                              const layer<Neurons> &weights) {
+    static_assert(Size * 4 == (Backward ? Neurons : 64));
+    constexpr int SUMMED = Backward ? layer<Neurons>::ROW_BYTES : BLOCK_BYTES;
+    constexpr int OTHER = Backward ? BLOCK_BYTES : layer<Neurons>::ROW_BYTES;
+    const uint32_t base = weights.address(0, 0), bias = weights.address(0, 8);
+    /* The tensor cores have time to spare, so they add the bias: ones times its block, twice. */
+    uint32_t ones[4] = {HALF2_ONES, HALF2_ONES, HALF2_ONES, HALF2_ONES};
 #pragma unroll
-    for (int k = 0; k < Size / 4; k++) {
-        wgmma::from_registers<Backward>(sums, &rows[4 * k],
+    for (int i = 0; i < Sums; i++) {
+        sums[i] = 0;
+    }
+#if LK_HAS_WGMMA
+    pin(rows);
+    pin(ones);
+    wgmma::fence();
+    if constexpr (Backward) {
+        wgmma::from_registers<true, false>(sums, rows, wgmma::operand(base, SUMMED, OTHER));
+    } else {
+        wgmma::from_registers<false, false>(sums, ones, wgmma::operand(bias, 0, OTHER));
+    }
+#pragma unroll
+    for (int k = Backward ? 1 : 0; k < Size / 4; k++) {
+        wgmma::from_registers<Backward, true>(sums, &rows[4 * k],
                                         wgmma::operand(base + 2 * k * SUMMED, SUMMED, OTHER));
     }
     wgmma::commit();
-    wgmma::wait();
-    pin(sums);
 #else
-    constexpr int BLOCKS = (Backward ? Inputs : Outputs) / 8;
+    constexpr int BLOCKS = (Backward ? 64 : Neurons) / 8;
 #pragma unroll
-    for (int k = 0; k < Size / 4; k++) {
+    for (int k = Backward ? 0 : -1; k < Size / 4; k++) {
 #pragma unroll
         for (int j = 0; j < BLOCKS; j++) {
             uint32_t b[2];
-            load_blocks<Backward>(b, base + 2 * k * SUMMED + j * OTHER, SUMMED);
-            mma(&sums[j * (Sums / BLOCKS)], &rows[4 * k], b);
+            load_blocks<Backward>(b, (k < 0 ? bias : base + 2 * k * SUMMED) + j * OTHER, k < 0 ? 0 : SUMMED);
+            mma(&sums[j * (Sums / BLOCKS)], k < 0 ? ones : &rows[4 * k], b);
         }
     }
 #endif
 }
 
 /* Starts sums += left' right, summed over the group's 64 rows: a layer's weight gradient. Until
-   finish_outer_products, neither `sums` nor the matrices may be touched. */
+   finish_products, neither `sums` nor the matrices may be touched. */
 template <int Columns>
 __device__ __forceinline__ void start_outer_product(float (&sums)[Columns / 2],
                                                     const matrix<GROUP_ROWS, 64> &left,
@@ -219,12 +232,19 @@ __device__ __forceinline__ void start_outer_product(float (&sums)[Columns / 2],
 #endif
 }
 
-template <typename... Fragments>
-__device__ __forceinline__ void finish_outer_products([[maybe_unused]] Fragments &...sums) {
+/* Waits for all products but the last `Pending`; `sums` are their results. */
+template <int Pending = 0, typename... Fragments>
+__device__ __forceinline__ void finish_products([[maybe_unused]] Fragments &...sums) {
 #if LK_HAS_WGMMA
-    wgmma::wait();
+    wgmma::wait<Pending>();
     (pin(sums), ...);
 #endif
+}
+
+template <bool Backward, typename Sums, typename Rows, typename Layer>
+__device__ __forceinline__ void multiply(Sums &sums, Rows &rows, const Layer &weights) {
+    start_product<Backward>(sums, rows, weights);
+    finish_products(sums);
 }
 
 } // namespace lk

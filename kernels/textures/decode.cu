@@ -8,7 +8,7 @@
    warp's nodes, and each warp's last four cells, so that they leave as whole 16-byte words.
    Device memory sees the latents once and the result once; tensor cores and instruction issue
    bound the kernel, not bytes. */
-#include "textures/network.cuh"
+#include "textures/staging.cuh"
 
 namespace {
 
@@ -17,7 +17,6 @@ using namespace lk::textures;
 
 constexpr int STRIP_CELLS = 16, PATCH_WIDTH = STRIP_CELLS * LK_FINE_CELL;
 constexpr int PATCH_HEIGHT = GROUP_WARPS * LK_FINE_CELL;
-constexpr int RUN_CELLS = 4, RUN_WIDTH = RUN_CELLS * LK_FINE_CELL; /* staged before a write */
 constexpr int LANE_FINE = FINE_PAIRS / 4, LANE_COARSE = LK_COARSE_INPUTS / 8;
 
 /* What lanes 4g + t need of one node. */
@@ -25,22 +24,19 @@ struct alignas(16) lane_node {
     uint32_t fine[LANE_FINE], coarse[LANE_COARSE];
 };
 
-/* [column][upper or lower row][t]. Column i has the coarse nodes of coarse column i / 2. */
+/* [column][upper or lower row][t]. Column i has the coarse nodes of coarse column (i + 1) / 2. */
 using strip_nodes = lane_node[STRIP_CELLS + 1][2][4];
 
 template <lk_dtype Out> struct shared_memory {
-    static constexpr int SAMPLE_BYTES = Out == LK_UINT8 ? 1 : Out == LK_FLOAT32 ? 4 : 2;
     network net;
     strip_nodes nodes[GROUP_WARPS];
-    uint4 staged[GROUP_WARPS][LK_FINE_CELL * RUN_WIDTH * OUTPUTS * SAMPLE_BYTES / 16];
+    staged_run<Out> staged[GROUP_WARPS];
 };
 
-/* Two codes to their values: as the low bits of a float16, a code counts from 1024, and four bits
-   up from 64. */
+/* Two codes to their values: in bits 4 to 7 of the float16 8.0, a code counts eighths. */
 __device__ __forceinline__ uint32_t unpack_pair(uint32_t codes) {
-    const half2 shifted = as_half2((codes * 0x10001u & 0x00f0000fu) | 0x54006400u);
-    return as_bits(__hfma2(__hsub2(shifted, __floats2half2_rn(1024.0f, 64.0f)),
-                           __float2half2_rn(LK_LATENT_STEP), __float2half2_rn(-LK_LATENT_LIMIT)));
+    const half2 shifted = as_half2((codes * 0x10010u & 0x00f000f0u) | 0x48004800u);
+    return as_bits(__hsub2(shifted, __float2half2_rn(8.0f + LK_LATENT_LIMIT)));
 }
 
 template <bool Packed>
@@ -48,23 +44,29 @@ __device__ __forceinline__ void load_strip(strip_nodes &nodes, const lk_texture 
                                            int cell_x, int cell_y) {
     const lane_grid mine(texture);
     const int lane = lane_index();
-#pragma unroll 1
-    for (int row = 0; row < 2; row++) {
-        uint32_t pairs[STRIP_CELLS + 1];
+    const int row_length = mine.grid.columns * mine.grid.features;
+    const int starts[] = {mine.index(0, mine.cell(cell_y)), mine.index(0, mine.cell(cell_y) + 1)};
+    const int strides[] = {mine.grid.features, mine.is_fine ? mine.grid.features : 0};
+    int offset = mine.cell(cell_x) * mine.grid.features;
+    uint32_t pairs[STRIP_CELLS + 1][2];
 #pragma unroll
-        for (int i = 0; i <= STRIP_CELLS; i++) {
-            const int index = mine.index(mine.cell(cell_x + i), mine.cell(cell_y) + row);
+    for (int i = 0; i <= STRIP_CELLS; i++) {
+#pragma unroll
+        for (int row = 0; row < 2; row++) {
+            const unsigned index = starts[row] + offset;
             if constexpr (Packed) {
-                pairs[i] = __ldg(static_cast<const uint8_t *>(mine.latents) + (index >> 1));
+                pairs[i][row] = __ldg(static_cast<const uint8_t *>(mine.latents) + index / 2);
             } else {
-                pairs[i] = as_bits(__float22half2_rn(mine.values(index)));
+                pairs[i][row] = as_bits(__float22half2_rn(mine.values(index)));
             }
         }
+        offset += strides[i % 2];
+        offset = offset < row_length ? offset : 0;
+    }
 #pragma unroll
-        for (int i = 0; i <= STRIP_CELLS; i++) {
-            reinterpret_cast<uint32_t *>(&nodes[i][row][lane % 4])[lane / 4] =
-                Packed ? unpack_pair(pairs[i]) : pairs[i];
-        }
+    for (int i = 0; i < 2 * (STRIP_CELLS + 1); i++) {
+        const uint32_t pair = pairs[i / 2][i % 2];
+        reinterpret_cast<uint32_t *>(&nodes[i / 2][i % 2][lane % 4])[lane / 4] = Packed ? unpack_pair(pair) : pair;
     }
 }
 
@@ -100,181 +102,79 @@ struct coarse_fractions {
     }
 };
 
-__device__ __forceinline__ half2 lerp(half2 from, half2 to, half2 fraction) {
-    return __hfma2(__hsub2(to, from), fraction, from);
-}
+/* Walks along a run's cells, keeping the nodes that one shares with the next. */
+struct interpolator {
+    const lane_node *column; /* this lane's part of the run's first node */
+    lane_node left[2];
+    half2 coarse[2][LANE_COARSE], coarse_slope[2][LANE_COARSE];
 
-/* Inputs of cell `even + odd` of the strip. */
-__device__ __forceinline__ void interpolate(hidden_fragment &inputs, const strip_nodes &nodes,
-                                            int even, int odd, const lane_taps &taps,
-                                            const coarse_fractions &fractions) {
-    const int t = lane_index() % 4;
-#pragma unroll
-    for (int corner = 0; corner < LK_CORNERS; corner++) {
-        const lane_node node = nodes[even + odd + corner % 2][corner / 2][t];
+    __device__ const lane_node &node(int cell, int row) const {
+        return column[(2 * cell + row) * 4];
+    }
+
+    __device__ interpolator(const strip_nodes &nodes, int first_cell)
+        : column(&nodes[first_cell][0][lane_index() % 4]), left{node(0, 0), node(0, 1)}, coarse{}, coarse_slope{} {}
+
+    /* Call for cells 0, 1, 2 and 3 in turn. */
+    __device__ __forceinline__ void inputs_of(hidden_fragment &inputs, int cell, const lane_taps &taps,
+                                              const coarse_fractions &fractions) {
+        const lane_node right[] = {node(cell + 1, 0), node(cell + 1, 1)};
 #pragma unroll
         for (int i = 0; i < 2 * LANE_FINE; i++) {
-            const half2 tap = taps.fine[i % 2][corner][i / 2], value = as_half2(node.fine[i / 2]);
-            inputs[i] = as_bits(corner == 0 ? __hmul2(tap, value)
-                                            : __hfma2(tap, value, as_half2(inputs[i])));
-        }
-    }
-#pragma unroll
-    for (int j = 0; j < LANE_COARSE; j++) {
-        half2 across[2];
-#pragma unroll
-        for (int row = 0; row < 2; row++) {
-            across[row] = lerp(as_half2(nodes[even][row][t].coarse[j]),
-                               as_half2(nodes[even + 2][row][t].coarse[j]), fractions.right[odd]);
+            const auto &weights = taps.fine[i % 2];
+            const int j = i / 2;
+            half2 sum = __hmul2(weights[0][j], as_half2(left[0].fine[j]));
+            sum = __hfma2(weights[2][j], as_half2(left[1].fine[j]), sum);
+            sum = __hfma2(weights[1][j], as_half2(right[0].fine[j]), sum);
+            inputs[i] = as_bits(__hfma2(weights[3][j], as_half2(right[1].fine[j]), sum));
         }
 #pragma unroll
-        for (int lower = 0; lower < 2; lower++) {
-            inputs[2 * (LANE_FINE + j) + lower] =
-                as_bits(lerp(across[0], across[1], fractions.down[lower]));
-        }
-    }
-}
-
-/* Staged texels are [LK_FINE_CELL][RUN_WIDTH][channels], as in the image. */
-template <lk_dtype Out>
-__device__ __forceinline__ void stage_cell(void *staged, const output_fragment &outputs,
-                                           const network &net, int cell, int channels) {
-    const int lane = lane_index();
-    const int texel = lane / 16 * RUN_WIDTH + cell * LK_FINE_CELL + lane / 4 % LK_FINE_CELL;
+        for (int j = 0; j < LANE_COARSE; j++) {
+            half2 across[2];
 #pragma unroll
-    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-        const int channel = 4 * slot + lane % 4;
-        if (channel < channels) {
-            const lk_channel_range range = range_of(net, channel);
+            for (int row = 0; row < 2; row++) {
+                if (cell % 2 == 0) {
+                    coarse[row][j] = as_half2(left[row].coarse[j]);
+                    coarse_slope[row][j] = __hsub2(as_half2(right[row].coarse[j]), coarse[row][j]);
+                }
+                across[row] = __hfma2(coarse_slope[row][j], fractions.right[cell % 2], coarse[row][j]);
+            }
 #pragma unroll
             for (int lower = 0; lower < 2; lower++) {
-                const float value = lk_channel_value(outputs[output_index(slot, lower)], range);
-                lk_store_sample(staged, Out, (texel + 2 * lower * RUN_WIDTH) * channels + channel,
-                                lk_float_to_sample(Out, value));
+                inputs[2 * (LANE_FINE + j) + lower] =
+                    as_bits(__hfma2(__hsub2(across[1], across[0]), fractions.down[lower], across[0]));
             }
         }
-    }
-}
-
-/* The staged texels that lie inside the image. */
-struct run_area {
-    int x, y, width, height;
-};
-
-/* Eight lanes write each row. */
-template <lk_dtype Out>
-__device__ __forceinline__ void write_run(const lk_image &out, const uint4 *staged, run_area area,
-                                          int channels) {
-    constexpr int BYTES = shared_memory<Out>::SAMPLE_BYTES;
-    const int row = lane_index() / 8, first = lane_index() % 8, words = channels * BYTES;
-    if (row >= area.height) {
-        return;
-    }
-    char *to = static_cast<char *>(out.data) +
-               BYTES * ((area.y + row) * out.row_stride + area.x * channels);
-    const uint4 *from = staged + row * words;
-    if (area.width == RUN_WIDTH && reinterpret_cast<uintptr_t>(to) % sizeof(uint4) == 0) {
-#pragma unroll
-        for (int i = 0; i < OUTPUTS * BYTES; i += 8) {
-            if (first + i < words) {
-                reinterpret_cast<uint4 *>(to)[first + i] = from[first + i];
-            }
-        }
-    } else {
-#pragma unroll 1
-        for (int i = first; i < area.width * channels; i += 8) {
-            lk_store_sample(to, Out, i, lk_load_sample(from, Out, i));
-        }
-    }
-}
-
-/* For the error, a lane owns one channel of every `step`-th column, starting at `first`. */
-struct lane_share {
-    int channel, first, step;
-
-    __device__ explicit lane_share(int channels)
-        : channel(lane_index() % channels), first(lane_index() / channels), step(WARP / channels) {
-        first = first < step ? first : RUN_WIDTH;
+        left[0] = right[0];
+        left[1] = right[1];
     }
 };
 
-template <lk_dtype Out, lk_dtype Source>
-__device__ __forceinline__ float squared_error_as(const lk_texture_decode_args &args,
-                                                  const void *staged, run_area area,
-                                                  lane_share share) {
-    lk_image source = args.source;
-    source.dtype = Source;
-    const int channels = args.texture.channels;
-    const bool masked = args.mask_channel >= 0 && share.channel != args.mask_channel;
-    float sum = 0.0f;
-#pragma unroll 1
-    for (int x = share.first; x < area.width; x += share.step) {
-        float expected[LK_FINE_CELL];
-        bool counted[LK_FINE_CELL];
-#pragma unroll
-        for (int y = 0; y < LK_FINE_CELL; y++) {
-            counted[y] = y < area.height;
-            expected[y] =
-                counted[y] ? lk_image_read(&source, area.x + x, area.y + y, share.channel) : 0.0f;
-        }
-        if (masked) {
-#pragma unroll
-            for (int y = 0; y < LK_FINE_CELL; y++) {
-                counted[y] = counted[y] &&
-                             lk_image_read(&source, area.x + x, area.y + y, args.mask_channel) != 0;
-            }
-        }
-#pragma unroll
-        for (int y = 0; y < LK_FINE_CELL; y++) {
-            const int at = (y * RUN_WIDTH + x) * channels + share.channel;
-            const float error = lk_sample_to_float(Out, lk_load_sample(staged, Out, at)) - expected[y];
-            sum += counted[y] ? error * error : 0.0f;
-        }
-    }
-    return sum;
-}
-
+/* While the tensor cores work on one cell, the warp stages the last and interpolates the next. */
 template <lk_dtype Out>
-__device__ __forceinline__ float squared_error(const lk_texture_decode_args &args,
-                                               const void *staged, run_area area,
-                                               lane_share share) {
-    switch (args.source.dtype) {
-    case LK_UINT8:
-        return squared_error_as<Out, LK_UINT8>(args, staged, area, share);
-    case LK_UINT16:
-        return squared_error_as<Out, LK_UINT16>(args, staged, area, share);
-    case LK_FLOAT16:
-        return squared_error_as<Out, LK_FLOAT16>(args, staged, area, share);
-    default:
-        return squared_error_as<Out, LK_FLOAT32>(args, staged, area, share);
-    }
-}
-
-/* Starts the run's source on its way while the run is decoded. */
-__device__ __forceinline__ void prefetch_source(const lk_image &source, run_area area) {
-    const int x = lane_index() % 8 * 2, y = lane_index() / 8;
-    if (x < area.width && y < area.height) {
-        prefetch(static_cast<const char *>(source.data) +
-                 lk_sample_bytes(source.dtype) * lk_image_offset(&source, area.x + x, area.y + y, 0));
-    }
-}
-
-/* Adds the block's errors to the result. Reuses the nodes' memory. */
-__device__ __forceinline__ void report_errors(const lk_texture_decode_args &args, double *sums,
-                                              double sum) {
-    const int thread = static_cast<int>(threadIdx.x), channels = args.texture.channels;
-    __syncthreads();
-    sums[thread] = sum;
-    __syncthreads();
-    if (thread < channels && (args.valid_channels >> thread & 1) != 0) {
-        double total = 0.0;
-        for (int warp = 0; warp < GROUP_WARPS; warp++) {
-            for (int lane = thread; lane < WARP; lane += channels) {
-                total += sums[warp * WARP + lane];
-            }
+__device__ __forceinline__ void decode_run(staged_run<Out> &staged, const network &net, interpolator walk,
+                                           const lane_taps &taps, const coarse_fractions &fractions, int channels) {
+    hidden_fragment inputs, raw, hidden;
+    output_fragment outputs;
+    walk.inputs_of(inputs, 0, taps, fractions);
+#pragma unroll
+    for (int cell = 0; cell < RUN_CELLS; cell++) {
+        start_product<false>(raw, inputs, net.hidden[0]);
+        if (cell > 0) {
+            stage_cell(staged, outputs, net, cell - 1, channels);
         }
-        atomicAdd(&args.mse[thread], total / (args.texture.width * args.texture.height));
+        finish_products(raw);
+        activate(hidden, raw);
+        start_product<false>(raw, hidden, net.hidden[1]);
+        if (cell + 1 < RUN_CELLS) {
+            walk.inputs_of(inputs, cell + 1, taps, fractions);
+            pin(inputs);
+        }
+        finish_products(raw);
+        activate(hidden, raw);
+        multiply<false>(outputs, hidden, net.output);
     }
+    stage_cell(staged, outputs, net, RUN_CELLS - 1, channels);
 }
 
 __device__ __forceinline__ void load_network(network &net, const lk_texture &texture,
@@ -333,23 +233,11 @@ __global__ __launch_bounds__(GROUP, RESIDENT_BLOCKS) void decode_kernel(
             if constexpr (Measure) {
                 prefetch_source(args.source, area);
             }
-#pragma unroll
-            for (int cell = 0; cell < RUN_CELLS; cell++) {
-                hidden_fragment inputs, hidden;
-                output_fragment outputs;
-                interpolate(inputs, shared.nodes[warp], run / LK_FINE_CELL + cell / 2 * 2, cell % 2,
-                            taps, fractions);
-                hidden_layer(hidden, inputs, shared.net, 0);
-                activate(hidden);
-                hidden_layer(inputs, hidden, shared.net, 1);
-                activate(inputs);
-                output_layer(outputs, inputs, shared.net);
-                stage_cell<Out>(shared.staged[warp], outputs, shared.net, cell, texture.channels);
-            }
+            decode_run(shared.staged[warp], shared.net, {shared.nodes[warp], run / LK_FINE_CELL}, taps, fractions, texture.channels);
             __syncwarp();
-            write_run<Out>(args.out, shared.staged[warp], area, texture.channels);
+            write_run(args.out, shared.staged[warp], area, texture.channels);
             if constexpr (Measure) {
-                error += squared_error<Out>(args, shared.staged[warp], area, share);
+                error += run_error(args, shared.staged[warp], area, share);
             }
             __syncwarp();
         }

@@ -11,7 +11,7 @@
 
    Spills are allowed: those sums take 150 of a thread's 255 registers, and the few words that spill
    are read once a tile. */
-#include "textures/network.cuh"
+#include "textures/loss.cuh"
 
 namespace {
 
@@ -45,12 +45,24 @@ __device__ __forceinline__ int position_at(int turn, int lane) {
     return turn ^ lane >> 2;
 }
 
-template <int Columns>
-__device__ __forceinline__ uint32_t &lane_entry(matrix<GROUP_ROWS, Columns> &rows, int warp,
-                                                int turn) {
-    const int lane = lane_index();
-    return rows.blocks[2 * warp + turn / 8][lane / 4][position_at(turn % 8, lane) * 4 + lane % 4];
-}
+/* This lane's pair of inputs in the warp's rows of a matrix, turn by turn. */
+template <int Columns> class lane_column {
+  public:
+    __device__ lane_column(matrix<GROUP_ROWS, Columns> &rows, int warp)
+        : bytes(reinterpret_cast<char *>(rows.blocks[2 * warp])),
+          first{threadIdx.x % WARP / 4 * BLOCK_BYTES + threadIdx.x % WARP * 4} {
+        pin(first); /* or eight addresses would be kept in registers from tile to tile */
+    }
+
+    __device__ uint32_t &operator[](int turn) const {
+        const uint32_t offset = (first[0] ^ turn % 8 * 16) + turn / 8 * matrix<GROUP_ROWS, Columns>::ROW_BYTES;
+        return *reinterpret_cast<uint32_t *>(bytes + offset);
+    }
+
+  private:
+    char *bytes;
+    uint32_t first[1];
+};
 
 __device__ __forceinline__ void load_taps(shared_memory &shared, const float *taps) {
     const int thread = static_cast<int>(threadIdx.x), lane = lane_index();
@@ -83,6 +95,11 @@ __device__ __forceinline__ void load_taps(shared_memory &shared, const float *ta
 __device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile,
                                         const lk_gradient_args &args) {
     const int thread = static_cast<int>(threadIdx.x);
+    /* One request for every line, so that the loops below do not each wait for theirs. */
+    for (int line = thread; line < LK_CELL_TEXELS * LK_CORNERS * LK_FINE_INPUTS / 32; line += THREADS) {
+        prefetch(&args.texture.taps[32 * line]);
+    }
+    prefetch(&args.texture.biases[thread % LK_NEURONS]);
     load_weights<LK_FLOAT32, THREADS>(shared.net, args.texture);
     load_taps(shared, args.texture.taps);
     load_biases_and_ranges(shared.net, args.texture, LK_FLOAT32);
@@ -91,7 +108,7 @@ __device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile
     }
     for (int row = thread % GROUP / WARP; row < GROUP_ROWS / 8; row += GROUP_WARPS) {
         for (auto &inputs : tile.inputs) {
-            inputs.blocks[row][LK_WIDTH / 8][lane_index()] = pack_halves(1.0f, 1.0f);
+            inputs.blocks[row][LK_WIDTH / 8][lane_index()] = HALF2_ONES;
         }
     }
     publish_stores();
@@ -130,116 +147,18 @@ __device__ __forceinline__ void load_corners(float2 (&corners)[LK_CORNERS], cons
     }
 }
 
-/* This lane's part of the source or the output gradient, as stored, laid out as an
-   output_fragment. */
-struct lane_samples {
-    uint32_t bits[OUTPUTS / 2];
-    bool inside[2];
-
-    template <lk_dtype Size>
-    __device__ __forceinline__ void load_as(const lk_gradient_args &args, int x, int y) {
-        const int first = lane_index() % 4;
+__device__ __forceinline__ void round_corners(half2 (&rounded)[LK_CORNERS], const float2 (&corners)[LK_CORNERS]) {
 #pragma unroll
-        for (int lower = 0; lower < 2; lower++) {
-            const int64_t offset = lk_image_offset(&args.image, x, y + 2 * lower, first);
-#pragma unroll
-            for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-                const bool present = inside[lower] && 4 * slot + first < args.texture.channels;
-                const int64_t at = offset + args.image.channel_stride * 4 * slot;
-                bits[output_index(slot, lower)] =
-                    present ? lk_load_sample(args.image.data, Size, at) : 0;
-            }
-        }
-    }
-
-    __device__ lane_samples(const lk_gradient_args &args, cell at) {
-        const int x = at.x * LK_FINE_CELL + lane_index() / 4 % LK_FINE_CELL;
-        const int y = at.y * LK_FINE_CELL + lane_index() / 16;
-        inside[0] = x < args.texture.width && y < args.texture.height;
-        inside[1] = x < args.texture.width && y + 2 < args.texture.height;
-        if (args.image.dtype == LK_UINT8) {
-            load_as<LK_UINT8>(args, x, y);
-        } else if (args.image.dtype == LK_FLOAT32) {
-            load_as<LK_FLOAT32>(args, x, y);
-        } else {
-            load_as<LK_UINT16>(args, x, y);
-        }
-    }
-
-    template <lk_dtype Type> __device__ __forceinline__ void convert_as(output_fragment &to) const {
-#pragma unroll
-        for (int i = 0; i < OUTPUTS / 2; i++) {
-            to[i] = lk_sample_to_float(Type, bits[i]);
-        }
-    }
-
-    __device__ __forceinline__ void convert(output_fragment &to, lk_dtype dtype) const {
-        if (dtype == LK_UINT8) {
-            convert_as<LK_UINT8>(to);
-        } else if (dtype == LK_UINT16) {
-            convert_as<LK_UINT16>(to);
-        } else if (dtype == LK_FLOAT16) {
-            convert_as<LK_FLOAT16>(to);
-        } else {
-            convert_as<LK_FLOAT32>(to);
-        }
-    }
-};
-
-/* Whether the source is 0 in the mask channel, which one of the texel's four lanes holds. */
-__device__ __forceinline__ bool is_masked(const output_fragment &source, int lower,
-                                          int mask_channel) {
-    int zeros = 0;
-#pragma unroll
-    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-        zeros |= source[output_index(slot, lower)] == 0.0f ? 1 << slot : 0;
-    }
-    return (__shfl_sync(ALL_LANES, zeros, mask_channel % 4, 4) >> mask_channel / 4 & 1) != 0;
-}
-
-/* Replaces the source by the gradient of the training loss. */
-__device__ __forceinline__ void loss_gradient(output_fragment &source, sums &total,
-                                              const output_fragment &outputs,
-                                              const bool (&inside)[2], const shared_memory &shared,
-                                              int mask_channel) {
-    bool masked[2] = {false, false};
-    if (mask_channel >= 0) {
-        masked[0] = is_masked(source, 0, mask_channel);
-        masked[1] = is_masked(source, 1, mask_channel);
-    }
-    total.texels += static_cast<int>(inside[0]) + static_cast<int>(inside[1]);
-#pragma unroll
-    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-        const int channel = 4 * slot + lane_index() % 4;
-        const lk_channel_range range = range_of(shared.net, channel);
-        const float gain = shared.gains[channel];
-#pragma unroll
-        for (int lower = 0; lower < 2; lower++) {
-            const int i = output_index(slot, lower);
-            const bool counted =
-                inside[lower] && gain != 0.0f && (!masked[lower] || channel == mask_channel);
-            const float error = counted ? lk_training_error(outputs[i], range, source[i]) : 0.0f;
-            total.squared_error += error * error;
-            source[i] = error * gain;
-        }
+    for (int c = 0; c < LK_CORNERS; c++) {
+        rounded[c] = __float22half2_rn(corners[c]);
     }
 }
 
-template <int Size, int Neurons>
-__device__ __forceinline__ void backward_layer(hidden_fragment &input_gradient,
-                                               uint32_t (&gradient)[Size],
-                                               const matrix<Neurons, LK_WIDTH> &weights) {
+__device__ __forceinline__ void backward_activation(hidden_fragment &gradient, const hidden_fragment &slopes) {
 #pragma unroll
     for (int i = 0; i < LK_WIDTH / 4; i++) {
-        input_gradient[i] = 0;
-    }
-    multiply<true>(input_gradient, gradient, weights);
-}
-
-__device__ __forceinline__ void scale_by(hidden_fragment &gradient, const hidden_fragment &slopes) {
-#pragma unroll
-    for (int i = 0; i < LK_WIDTH / 4; i++) {
-        gradient[i] = as_bits(__hmul2(as_half2(gradient[i]), as_half2(slopes[i])));
+        const half2 pair = as_half2(gradient[i]);
+ gradient[i] = as_bits(__hfma2(pair, as_half2(slopes[i]), pair));
     }
 }
 
@@ -251,19 +170,22 @@ differentiate_network(tile_memory &tile, sums &total, const shared_memory &share
     const network &net = shared.net;
     hidden_fragment even, odd, slopes[2];
     load_rows(even, tile.inputs[0], warp);
-    hidden_layer(odd, even, net, 0);
-    activate(odd, slopes[0]);
-    store_rows(tile.inputs[1], warp, odd);
-    hidden_layer(even, odd, net, 1);
-    activate(even, slopes[1]);
+    multiply<false>(odd, even, net.hidden[0]);
+    find_slopes(slopes[0], odd);
+    activate(even, odd);
+    store_rows(tile.inputs[1], warp, even);
+    multiply<false>(odd, even, net.hidden[1]);
+    find_slopes(slopes[1], odd);
+    activate(even, odd);
     store_rows(tile.last_inputs, warp, even);
 
     output_fragment gradient;
     if constexpr (Training) {
         output_fragment outputs;
-        output_layer(outputs, even, net);
+        multiply<false>(outputs, even, net.output);
         samples.convert(gradient, args.image.dtype);
-        loss_gradient(gradient, total, outputs, samples.inside, shared, args.mask_channel);
+        total.squared_error += loss_gradient(gradient, outputs, samples.inside, net, shared.gains, args.mask_channel);
+ total.texels += int{samples.inside[0]} + int{samples.inside[1]};
     } else {
         samples.convert(gradient, args.image.dtype);
     }
@@ -275,13 +197,13 @@ differentiate_network(tile_memory &tile, sums &total, const shared_memory &share
     }
     store_rows(tile.output_gradient, warp, halves);
 
-    backward_layer(even, halves, net.output);
-    scale_by(even, slopes[1]);
+    multiply<true>(even, halves, net.output);
+    backward_activation(even, slopes[1]);
     store_rows(tile.raw_gradients[1], warp, even);
-    backward_layer(odd, even, net.hidden[1]);
-    scale_by(odd, slopes[0]);
+    multiply<true>(odd, even, net.hidden[1]);
+    backward_activation(odd, slopes[0]);
     store_rows(tile.raw_gradients[0], warp, odd);
-    backward_layer(even, odd, net.hidden[0]);
+    multiply<true>(even, odd, net.hidden[0]);
     store_rows(tile.input_gradient, warp, even);
 }
 
@@ -353,15 +275,15 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
             const int column = i % HIDDEN / 4 * 8 + 2 * t;
             if (i % HIDDEN < LK_WIDTH / 2) {
                 *reinterpret_cast<float2 *>(&partial[row * LK_WIDTH + column]) =
-                    make_float2(weight_sum(i), weight_sum(i + 1));
+                    make_float2(weight_factor(i / HIDDEN) * weight_sum(i), weight_factor(i / HIDDEN) * weight_sum(i + 1));
             } else if (t == 0) {
-                partial[LK_BIASES_AT + row] = weight_sum(i);
+                partial[LK_BIASES_AT + row] = bias_factor(i / HIDDEN) * weight_sum(i);
             }
         }
 #pragma unroll
         for (int i = 0; i < OUTPUTS / 2; i++) {
             const int row = LK_OUTPUT_ROW + channel_of_column(i / 4 * 8 + 2 * t + i % 2);
-            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] = total.output[i];
+            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] = weight_factor(2) * total.output[i];
         }
     }
     if (thread < OUTPUTS + 2) {
@@ -412,15 +334,13 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
     prepare(shared, tile, args);
 
     sums total = {};
+    half2 corners[LK_CORNERS];
+    round_corners(corners, next_corners);
     for (int i = first; i < args.batch.count; i += groups) {
         const cell here = next;
-        const lane_samples samples(args, here);
-        half2 corners[LK_CORNERS];
-#pragma unroll
-        for (int c = 0; c < LK_CORNERS; c++) {
-            corners[c] = __float22half2_rn(next_corners[c]);
-        }
+        const lane_samples samples(args, here.x, here.y);
         sync_group(group); /* every warp is done with the last tile's memory */
+ const lane_column inputs(tile.inputs[0], warp);
 #pragma unroll
         for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
             const uint4 taps = shared.taps[turn][tap_column];
@@ -428,7 +348,7 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
             input = __hfma2(as_half2(taps.y), corners[1], input);
             input = __hfma2(as_half2(taps.z), corners[2], input);
             input = __hfma2(as_half2(taps.w), corners[3], input);
-            lane_entry(tile.inputs[0], warp, turn) = as_bits(input);
+            inputs[turn] = as_bits(input);
         }
         __syncwarp();
 
@@ -443,10 +363,11 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
         start_outer_product(total.hidden[1], tile.raw_gradients[1], tile.inputs[1], warp);
         start_outer_product(total.output, tile.last_inputs, tile.output_gradient, warp);
 
-        half2 corner_gradients[LK_CORNERS] = {};
+const lane_column input_gradient(tile.input_gradient, warp);
+ half2 corner_gradients[LK_CORNERS] = {};
 #pragma unroll
         for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
-            const half2 gradient = as_half2(lane_entry(tile.input_gradient, warp, turn));
+            const half2 gradient = as_half2(input_gradient[turn]);
             const uint4 bits = shared.taps[turn][tap_column];
             const uint32_t taps[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
@@ -460,7 +381,8 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
             add_to_latents<Training>(mine.is_fine ? args.fine_gradient : args.coarse_gradient,
                                      here.corner_index(mine, c), corner_gradients[c]);
         }
-        finish_outer_products(total.hidden[0], total.hidden[1], total.output);
+        finish_products(total.hidden[0], total.hidden[1], total.output);
+        round_corners(corners, next_corners);
     }
     write_partial(args.partials + blockIdx.x * LK_PARTIAL_FLOATS, total, shared, group, warp);
 }

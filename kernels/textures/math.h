@@ -95,7 +95,7 @@ LK_INLINE float lk_training_error(float output, lk_channel_range range, float so
     const float error = output * range.scale + range.bias - source;
     const float least = source <= range.low ? 0.0f : -INFINITY;
     const float most = source >= range.high ? 0.0f : INFINITY;
-    return error < least || error > most ? 0.0f : error;
+    return lk_clamp(error, least, most);
 }
 
 /* Training sums latent gradients in fixed point, where the order of additions does not matter.
@@ -113,10 +113,11 @@ LK_INLINE int32_t lk_split_fixed(uint64_t both, int which) {
     return (int32_t)(uint32_t)(which ? (both + 0x80000000u) >> 32 : both);
 }
 
-/* One update of Adam, with both bias corrections folded into `rate`. */
+/* One update of Adam, with both bias corrections folded into `rate`. No step exceeds `limit`,
+   which keeps a run stable when its variance is out of date. */
 typedef struct {
     lk_decay decay;
-    float rate;
+    float rate, limit;
 } lk_adam;
 
 /* Keeps the moments of idle entries out of the subnormals, which are slow on CPUs. */
@@ -132,7 +133,7 @@ LK_INLINE float lk_adam_variance(lk_adam adam, float variance, float gradient) {
 }
 
 LK_INLINE float lk_adam_step(lk_adam adam, float momentum, float variance) {
-    return adam.rate * momentum / (sqrtf(variance) + 1e-10f);
+    return lk_clamp(adam.rate * momentum / (sqrtf(variance) + 1e-10f), -adam.limit, adam.limit);
 }
 
 typedef struct {

@@ -15,12 +15,20 @@ constexpr int LANE_CHANNELS = 4;               /* outputs of a texel that one la
 using hidden_fragment = uint32_t[LK_WIDTH / 4];
 using output_fragment = float[OUTPUTS / 2];
 
+/* With u = v / 1.5, hardGELU(v) is 0.75 (u clamp(u, -1, 1) + u): a minimum and a multiply-add,
+   which run on different pipes. Both constants are folded into the layers, by these factors. */
+__device__ __forceinline__ constexpr float bias_factor(int layer_number) {
+    return layer_number < 2 ? 1.0f / 1.5f : 1.0f;
+}
+
+__device__ __forceinline__ constexpr float weight_factor(int layer_number) {
+    return bias_factor(layer_number) * (layer_number > 0 ? 0.75f : 1.0f);
+}
+
 struct network {
-    matrix<LK_WIDTH, LK_WIDTH> hidden[2];
-    matrix<OUTPUTS, LK_WIDTH> output;
-    uint4 hidden_biases[2][4][2]; /* [layer][t]: the eight pairs of lanes 4g + t */
-    float4 output_biases[4];      /* [t] */
-    float4 ranges[OUTPUTS];       /* an lk_channel_range each */
+    layer<LK_WIDTH> hidden[2];
+    layer<OUTPUTS> output;
+    float4 ranges[OUTPUTS]; /* an lk_channel_range each */
 };
 
 /* Output column 8j + 2t + e computes channel 4(2j + e) + t. The lanes of a texel then share its
@@ -39,88 +47,77 @@ __device__ __forceinline__ lk_channel_range range_of(const network &net, int cha
     return {range.x, range.y, range.z, range.w};
 }
 
+/* The row of `weights` that lies at `place` of the three layers, taken end to end. */
+__device__ __forceinline__ int row_at(int place) {
+    return place < LK_OUTPUT_ROW ? place : LK_OUTPUT_ROW + channel_of_column(place - LK_OUTPUT_ROW);
+}
+
+__device__ __forceinline__ uint32_t (&block_row(network &net, int number))[9][WARP] {
+    return number < LK_OUTPUT_ROW / 8 ? net.hidden[number / 8].blocks[number % 8]
+                                      : net.output.blocks[number % 8];
+}
+
+/* Each warp takes whole columns of blocks. */
 template <lk_dtype Stored, int Threads>
 __device__ __forceinline__ void load_weights(network &net, const lk_texture &texture) {
-    constexpr int WORDS = LK_NEURONS * LK_WIDTH / 2;
-    static_assert(WORDS % Threads == 0 && sizeof net.hidden + sizeof net.output == 4 * WORDS);
-    auto *words = reinterpret_cast<uint32_t *>(&net); /* the three matrices, end to end */
-#pragma unroll 18
-    for (int first = 0; first < WORDS; first += Threads) {
-        const int word = first + static_cast<int>(threadIdx.x);
-        const int place = word / (8 * WARP) * 8 + word % WARP / 4;
-        const int row =
-            place < LK_OUTPUT_ROW ? place : LK_OUTPUT_ROW + channel_of_column(place % OUTPUTS);
-        const int index = row * LK_WIDTH + word / WARP % 8 * 8 + word % 4 * 2;
-        const float scale = texture.weight_scales ? __ldg(&texture.weight_scales[row]) : 1.0f;
-        words[word] = pack_halves(scale * lk_stored_weight(texture.weights, Stored, index),
-                                  scale * lk_stored_weight(texture.weights, Stored, index + 1));
+    const int lane = lane_index();
+#pragma unroll 1
+    for (int first = 0; first < LK_WIDTH / 8; first += Threads / WARP) {
+        const int column = first + static_cast<int>(threadIdx.x / WARP);
+        uint32_t pairs[LK_NEURONS / 8];
+#pragma unroll
+        for (int i = 0; i < LK_NEURONS / 8; i++) {
+            const int row = 8 * i + (i < LK_OUTPUT_ROW / 8 ? lane / 4 : channel_of_column(lane / 4));
+            const int index = row * LK_WIDTH + 8 * column + lane % 4 * 2;
+            const float scale = weight_factor(i / 8) * (texture.weight_scales ? texture.weight_scales[row] : 1.0f);
+            pairs[i] = pack_halves(scale * lk_stored_weight(texture.weights, Stored, index),
+                                   scale * lk_stored_weight(texture.weights, Stored, index + 1));
+        }
+#pragma unroll
+        for (int i = 0; i < LK_NEURONS / 8; i++) {
+            block_row(net, i)[column][lane] = pairs[i];
+        }
     }
 }
 
-/* Everything but the weights. Ranges are narrowed to `dtype`. */
+/* Ranges are narrowed to `dtype`. A bias is split in two float16 terms, to keep its precision. */
 __device__ __forceinline__ void load_biases_and_ranges(network &net, const lk_texture &texture,
                                                        lk_dtype dtype) {
     const int thread = static_cast<int>(threadIdx.x);
-    if (thread < LK_WIDTH) {
-        const float *pair =
-            &texture.biases[thread / WARP * LK_WIDTH + thread % 8 * 8 + thread / 8 % 4 * 2];
-        reinterpret_cast<uint32_t *>(net.hidden_biases)[thread] = pack_halves(pair[0], pair[1]);
-    } else if (thread < LK_WIDTH + OUTPUTS) {
-        const int channel = thread - LK_WIDTH;
-        const lk_channel_range range = lk_range_of(&texture, channel, dtype);
-        net.ranges[channel] = make_float4(range.scale, range.bias, range.low, range.high);
-        reinterpret_cast<float *>(net.output_biases)[channel % 4 * 4 + channel / 4] =
-            texture.biases[LK_OUTPUT_ROW + channel];
+    for (int place = thread; place < LK_NEURONS; place += static_cast<int>(blockDim.x)) {
+        const float bias = 0.5f * bias_factor(place / LK_WIDTH) * texture.biases[row_at(place)];
+        const uint32_t terms = pack_halves(bias, bias - __half2float(__float2half_rn(bias)));
+        reinterpret_cast<uint4 *>(block_row(net, place / 8)[8])[place % 8] = make_uint4(terms, 0, 0, 0);
+    }
+    if (thread < OUTPUTS) {
+        const lk_channel_range range = lk_range_of(&texture, thread, dtype);
+        net.ranges[thread] = make_float4(range.scale, range.bias, range.low, range.high);
     }
 }
 
-/* A hidden layer before its activation. */
-__device__ __forceinline__ void hidden_layer(hidden_fragment &raw, hidden_fragment &inputs,
-                                             const network &net, int layer) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const uint4 biases = net.hidden_biases[layer][lane_index() % 4][half];
-        uint32_t *to = &raw[8 * half];
-        to[0] = to[1] = biases.x;
-        to[2] = to[3] = biases.y;
-        to[4] = to[5] = biases.z;
-        to[6] = to[7] = biases.w;
-    }
-    multiply<false>(raw, inputs, net.hidden[layer]);
+__device__ __forceinline__ half2 clamp_to_one(uint32_t pair) {
+#if __CUDA_ARCH__ >= 860
+    uint32_t clamped;
+    asm("min.xorsign.abs.f16x2 %0, %1, %2;" : "=r"(clamped) : "r"(pair), "r"(HALF2_ONES));
+    return as_half2(clamped);
+#else
+    return __hmax2(__hmin2(as_half2(pair), as_half2(HALF2_ONES)), __hneg2(as_half2(HALF2_ONES)));
+#endif
 }
 
-__device__ __forceinline__ void output_layer(output_fragment &outputs, hidden_fragment &inputs,
-                                             const network &net) {
-    const float4 biases = net.output_biases[lane_index() % 4];
-#pragma unroll
-    for (int lower = 0; lower < 2; lower++) {
-        outputs[output_index(0, lower)] = biases.x;
-        outputs[output_index(1, lower)] = biases.y;
-        outputs[output_index(2, lower)] = biases.z;
-        outputs[output_index(3, lower)] = biases.w;
-    }
-    multiply<false>(outputs, inputs, net.output);
-}
-
-/* lk_gate, lk_hard_gelu and lk_hard_gelu_slope on pairs of float16. */
-__device__ __forceinline__ half2 gate(half2 value) {
-    return __hfma2_sat(value, __float2half2_rn(1.0f / 3.0f), __float2half2_rn(0.5f));
-}
-
-__device__ __forceinline__ void activate(hidden_fragment &values) {
+__device__ __forceinline__ void activate(hidden_fragment &values, const hidden_fragment &raw) {
 #pragma unroll
     for (int i = 0; i < LK_WIDTH / 4; i++) {
-        values[i] = as_bits(__hmul2(as_half2(values[i]), gate(as_half2(values[i]))));
+        values[i] = as_bits(__hfma2(as_half2(raw[i]), clamp_to_one(raw[i]), as_half2(raw[i])));
     }
 }
 
-__device__ __forceinline__ void activate(hidden_fragment &values, hidden_fragment &slopes) {
+/* The activation's slope, less 1. */
+__device__ __forceinline__ void find_slopes(hidden_fragment &slopes, const hidden_fragment &raw) {
 #pragma unroll
     for (int i = 0; i < LK_WIDTH / 4; i++) {
-        const half2 value = as_half2(values[i]), open = gate(value);
-        const half2 inside = __hlt2(__habs2(value), __float2half2_rn(1.5f));
-        slopes[i] = as_bits(__hfma2(__hsub2(open, __float2half2_rn(0.5f)), inside, open));
-        values[i] = as_bits(__hmul2(value, open));
+        const half2 inside = __hlt2(__habs2(as_half2(raw[i])), as_half2(HALF2_ONES));
+        slopes[i] = as_bits(__hfma2(as_half2(raw[i]), inside, clamp_to_one(raw[i])));
     }
 }
 

@@ -122,7 +122,7 @@ static lk_batch draw_batch(const lk_texture_train_args *args, int step) {
 static lk_adam adam_at(lk_decay decay, float rate, int update) {
     const double correction =
         sqrt(1.0 - pow(decay.variance, update)) / (1.0 - pow(decay.momentum, update));
-    return (lk_adam){decay, (float)(rate * correction)};
+    return (lk_adam){decay, (float)(rate * correction), rate};
 }
 
 static lk_status train_network(const lk_texture_train_args *args, const training_buffers *buffers,

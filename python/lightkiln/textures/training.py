@@ -52,6 +52,8 @@ class Trainer:
         self.basis = self._upload(Conditioner.first_basis())
         self.history = self._upload(np.zeros((_native.GRADIENT_HISTORY, layout.PARAMETERS), np.float32))
         self.totals = self._upload(np.zeros(4))  # squared error, texels, skipped steps, scratch
+        self._caution = 1.0  # scales the network's rate
+        self._checkpoint = (0, 0.0, self.parameters.numpy().copy())  # step, skipped, parameters
 
     def _bytes(self, shape: tuple[int, ...]) -> _native.Array:
         return empty(shape, _BYTES, self.job.device, self.job.stream)
@@ -62,6 +64,8 @@ class Trainer:
     def advance(self, end: int) -> None:
         """Enqueue the steps up to `end`."""
         job, recipe = self.job, self.job.recipe
+        schedule = recipe.schedule(self.step, end, job.steps)
+        schedule[:, 0] *= self._caution
         tensors = (
             *(self.fine, self.coarse, job.source, self._ranges, self._gains, self.parameters),
             *(self.moments, self.basis, self.history, self.totals, self._workspace),
@@ -74,20 +78,30 @@ class Trainer:
             job.seed,
             self.step,
             recipe.steps_per_epoch(job.size, job.steps),
-            recipe.schedule(self.step, end, job.steps),
+            schedule,
             recipe.network_decay,
             recipe.latent_decay,
         )
         self.step = end
 
     def recondition(self, frozen: int) -> None:
-        """Renew the optimiser's basis, having rounded the weights of `frozen` inputs."""
-        self._conditioner.observe(self.history.numpy()[: self.step])
+        """Renew the optimiser's basis, having rounded the weights of `frozen` inputs.
+
+        If the network has diverged, it returns to the last stage and goes on at a lower rate.
+        """
+        parameters, moments = self.parameters.numpy(), self.moments.numpy()
+        skipped = self.totals.numpy()[2]
+        last_step, last_skipped, last_parameters = self._checkpoint
+        if skipped - last_skipped > (self.step - last_step) / 10:
+            # A network that overflows has no gradient to lead it back.
+            parameters, moments = last_parameters, np.zeros_like(moments)
+            self._caution /= 4
+        else:
+            self._conditioner.observe(self.history.numpy()[: self.step])
         if frozen > self._conditioner.frozen:
-            parameters = self.parameters.numpy()
             self._conditioner.round_weights(parameters, frozen)
-            self.parameters = self._upload(parameters)
-        moments = self.moments.numpy()
+        self._checkpoint = (self.step, skipped, parameters.copy())
+        self.parameters = self._upload(parameters)
         weight = 1 - self.job.recipe.network_decay[1] ** self.step
         self.basis = self._upload(self._conditioner.basis(moments[1], weight))
         self.moments = self._upload(moments)
