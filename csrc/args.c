@@ -134,7 +134,8 @@ static int check_layout(const lk_arg *arg, const lk_tensor *tensor) {
     for (int axis = tensor->rank - 1; axis >= 0 && !(arg->flags & LK_STRIDED); axis--) {
         const int64_t stride = tensor->strides[axis];
         const bool pitched = axis == 0 && (arg->flags & LK_PITCHED);
-        const bool fits = pitched ? stride >= row_major || stride <= -row_major : stride == row_major;
+        const bool fits =
+            pitched ? stride >= row_major || stride <= -row_major : stride == row_major;
         if (!fits && tensor->shape[axis] > 1) {
             text message = {0};
             append(&message, "must %s, got strides ",

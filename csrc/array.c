@@ -65,11 +65,12 @@ static int lay_out(array *self, int rank, const npy_intp *shape, PyArray_Descr *
         PyErr_Format(PyExc_ValueError, "Array: cannot hold %d dimensions of %S", rank, descriptor);
         return -1;
     }
-    self->tensor = (DLTensor){.device = {self->device == LK_CPU ? kDLCPU : kDLCUDA, lk_max(self->device, 0)},
-                              .ndim = rank,
-                              .dtype = type,
-                              .shape = self->shape,
-                              .strides = self->strides};
+    self->tensor =
+        (DLTensor){.device = {self->device == LK_CPU ? kDLCPU : kDLCUDA, lk_max(self->device, 0)},
+                   .ndim = rank,
+                   .dtype = type,
+                   .shape = self->shape,
+                   .strides = self->strides};
     self->bytes = type.bits / 8;
     for (int axis = rank - 1; axis >= 0; axis--) {
         self->shape[axis] = shape[axis];
@@ -144,10 +145,11 @@ static PyObject *get_device(PyObject *object, void *Py_UNUSED(closure)) {
 static PyObject *represent(PyObject *object) {
     const array *self = (array *)object;
     PyObject *shape = get_shape(object, NULL);
-    PyObject *text = shape ? PyUnicode_FromFormat("lightkiln.Array(shape=%R, dtype=%s, device='%s')", shape,
-                                                  lk_dtypes[lk_dtype_from_dlpack(self->tensor.dtype)].name,
-                                                  lk_name_device(self->device).text)
-                           : NULL;
+    PyObject *text =
+        shape ? PyUnicode_FromFormat("lightkiln.Array(shape=%R, dtype=%s, device='%s')", shape,
+                                     lk_dtypes[lk_dtype_from_dlpack(self->tensor.dtype)].name,
+                                     lk_name_device(self->device).text)
+              : NULL;
     Py_XDECREF(shape);
     return text;
 }
@@ -243,7 +245,7 @@ static PyObject *make_capsule(array *self, bool versioned) {
         return PyErr_NoMemory();
     }
     if (versioned) {
-        managed->versioned = (DLManagedTensorVersioned){.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        managed->versioned = (DLManagedTensorVersioned){.version = {1, 3},
                                                         .manager_ctx = self,
                                                         .deleter = drop_versioned,
                                                         .dl_tensor = self->tensor};
@@ -290,7 +292,8 @@ static PyObject *to_dlpack(PyObject *object, PyObject *args, PyObject *keywords)
     }
     PyObject *stream = Py_None, *version = Py_None, *device = Py_None, *copy = Py_None;
     int major = 0, minor = 0, type = kDLCUDA, ordinal = self->device;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOO", names, &stream, &version, &device, &copy) ||
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOO", names, &stream, &version, &device,
+                                     &copy) ||
         (version != Py_None && !PyArg_Parse(version, "(ii)", &major, &minor)) ||
         (device != Py_None && !PyArg_Parse(device, "(ii)", &type, &ordinal))) {
         return NULL;
@@ -314,7 +317,8 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *sizes, *stream;
     PyArray_Descr *descriptor;
     int device;
-    if (!PyArg_ParseTuple(args, "OO!iO", &sizes, &PyArrayDescr_Type, &descriptor, &device, &stream)) {
+    if (!PyArg_ParseTuple(args, "OO!iO", &sizes, &PyArrayDescr_Type, &descriptor, &device,
+                          &stream)) {
         return NULL;
     }
     /* A stream that does not parse is left for the kernel's call to refuse by name. */
@@ -343,7 +347,8 @@ static PyObject *upload(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-#define WITH_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
+#define WITH_KEYWORDS(function)                                                                    \
+    (PyCFunction)(void (*)(void))(function), METH_VARARGS | METH_KEYWORDS
 
 static PyMethodDef methods[] = {
     {"numpy", to_numpy, METH_NOARGS, "The values in NumPy: a view on the CPU, a copy from a GPU."},

@@ -65,7 +65,8 @@ static int open_tensors(lk_call *call, PyObject *objects) {
 }
 
 static int export_tensor(lk_call *call, int index, long long stream) {
-    PyObject *number = call->target.device == LK_CPU ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream);
+    PyObject *number =
+        call->target.device == LK_CPU ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream);
     const int result = number ? lk_tensor_export(&call->tensors[index], number) : -1;
     Py_XDECREF(number);
     return result < 0 ? blame(call, call->args[index].name) : 0;
@@ -113,7 +114,8 @@ static void add_owner(lk_call *call, void *owner) {
     for (int i = 0; i < call->owner_count; i++) {
         listed |= call->owners[i] == owner;
     }
-    if (!listed && (!lk_stream_is_capturing(call->target.stream) || lk_stream_is_capturing(owner))) {
+    if (!listed &&
+        (!lk_stream_is_capturing(call->target.stream) || lk_stream_is_capturing(owner))) {
         call->owners[call->owner_count++] = owner;
     }
 }
@@ -139,7 +141,8 @@ static int prepare_on_gpu(lk_call *call, PyObject *stream) {
         }
         /* To __dlpack__, 1 is the default stream and -1 leaves the ordering to us. */
         const long long ours = call->target.stream ? (intptr_t)call->target.stream : 1;
-        if (tensor->object && !tensor->described && export_tensor(call, i, known[i] ? -1 : ours) < 0) {
+        if (tensor->object && !tensor->described &&
+            export_tensor(call, i, known[i] ? -1 : ours) < 0) {
             return -1;
         }
     }
@@ -160,7 +163,8 @@ static int check_tensors(lk_call *call) {
     for (int i = 0; i < call->count; i++) {
         for (int other = 0; is_output(call, i) && other < call->count; other++) {
             if (other != i && call->tensors[other].object &&
-                lk_check_apart(&call->tensors[i], &call->tensors[other], call->args[other].name) < 0) {
+                lk_check_apart(&call->tensors[i], &call->tensors[other], call->args[other].name) <
+                    0) {
                 return blame(call, call->args[i].name);
             }
         }

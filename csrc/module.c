@@ -19,7 +19,7 @@ static struct PyModuleDef definition = {
     .m_size = -1,
 };
 
-PyMODINIT_FUNC PyInit__native(void) {
+PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Python calls it
     if (PyArray_ImportNumPyAPI() < 0 || lk_prepare_tensors() < 0) {
         return NULL;
     }

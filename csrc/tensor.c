@@ -58,8 +58,8 @@ static int set_device(lk_tensor *tensor, int type, int ordinal) {
     } else if ((type == kDLCUDA || type == kDLCUDAManaged) && ordinal >= 0) {
         tensor->device = ordinal;
     } else {
-        PyErr_Format(PyExc_ValueError, "must be on the CPU or a CUDA GPU, got DLPack device type %d",
-                     type);
+        PyErr_Format(PyExc_ValueError,
+                     "must be on the CPU or a CUDA GPU, got DLPack device type %d", type);
         return -1;
     }
     return 0;
@@ -194,9 +194,9 @@ static PyObject *call_dlpack(PyObject *object, PyObject *keywords) {
 }
 
 int lk_tensor_export(lk_tensor *tensor, PyObject *stream) {
-    PyObject *capsule = call_dlpack(
-        tensor->object, Py_BuildValue("{sO s(ii) sO}", "stream", stream, "max_version",
-                                      DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, "copy", Py_False));
+    PyObject *capsule =
+        call_dlpack(tensor->object, Py_BuildValue("{sO s(ii) sO}", "stream", stream, "max_version",
+                                                  1, 3, "copy", Py_False));
     if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
         PyErr_Clear();
         capsule = call_dlpack(tensor->object, Py_BuildValue("{sO}", "stream", stream));
@@ -243,7 +243,8 @@ int lk_tensor_stream(const lk_tensor *tensor, void **stream) {
     PyObject *current = call_framework(cupy ? "cupy.cuda" : "torch.cuda",
                                        cupy ? "get_current_stream" : "current_stream",
                                        PyLong_FromLong(tensor->device));
-    PyObject *handle = current ? PyObject_GetAttrString(current, cupy ? "ptr" : "cuda_stream") : NULL;
+    PyObject *handle =
+        current ? PyObject_GetAttrString(current, cupy ? "ptr" : "cuda_stream") : NULL;
     const int result = handle && lk_parse_stream(handle, stream) == 0 ? 1 : -1;
     Py_XDECREF(handle);
     Py_XDECREF(current);

@@ -1,4 +1,5 @@
-/* Bindings of kernels/textures. Each takes (tensors, stream, scalars...); _native.pyi lists them. */
+/* Bindings of kernels/textures. Each takes (tensors, stream, scalars...); _native.pyi lists them.
+ */
 #include "call.h"
 
 #include "textures/textures.h"
@@ -18,8 +19,9 @@ typedef struct {
 
 /* Checks the size, and names it and its grids' sizes for the argument table. */
 static int begin(lk_call *call, texture_size size, PyObject *tensors, PyObject *stream) {
-    if (lk_min(size.width, size.height) < 1 || lk_max(size.width, size.height) > LK_TEXTURE_MAX_SIZE ||
-        size.channels < 1 || size.channels > LK_TEXTURE_CHANNELS) {
+    if (lk_min(size.width, size.height) < 1 ||
+        lk_max(size.width, size.height) > LK_TEXTURE_MAX_SIZE || size.channels < 1 ||
+        size.channels > LK_TEXTURE_CHANNELS) {
         PyErr_Format(PyExc_ValueError,
                      "%s: size must be 1 to %d a side with 1 to %d channels, got %dx%d with %d",
                      call->name, LK_TEXTURE_MAX_SIZE, LK_TEXTURE_CHANNELS, size.width, size.height,
@@ -54,7 +56,8 @@ static int read_grids(lk_call *call, texture_size size, lk_texture *texture) {
                             .packed = fine->dtype == LK_UINT8,
                             .fine = fine->data,
                             .coarse = coarse->data};
-    if (texture->fine_features == 0 || texture->coarse_features == 0 || fine->dtype != coarse->dtype) {
+    if (texture->fine_features == 0 || texture->coarse_features == 0 ||
+        fine->dtype != coarse->dtype) {
         lk_call_refuse(call,
                        "fine and coarse must share a dtype and have an even number of features, "
                        "from 2 to %d and to %d",
@@ -74,7 +77,8 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
         [FINE] = {"the fine grid", BYTES | F32, FINE_DIMS},
         [COARSE] = {"the coarse grid", BYTES | F32, COARSE_DIMS},
         [TAPS] = {"taps", F32, TAPS_DIMS},
-        [WEIGHTS] = {"weights", BYTES | LK_TYPE(LK_INT8) | LK_TYPE(LK_FLOAT16) | F32 | LK_TYPE(LK_E4M3),
+        [WEIGHTS] = {"weights",
+                     BYTES | LK_TYPE(LK_INT8) | LK_TYPE(LK_FLOAT16) | F32 | LK_TYPE(LK_E4M3),
                      WEIGHTS_DIMS},
         [SCALES] = {"weight_scales", F32, {LK_FIXED(LK_NEURONS)}, LK_OPTIONAL},
         [BIASES] = {"biases", F32, {LK_FIXED(LK_NEURONS)}},
@@ -111,7 +115,19 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { FINE, COARSE, TAPS, WEIGHTS, BIASES, GRADIENT, TO_FINE, TO_COARSE, TO_REST, WORKSPACE, COUNT };
+    enum {
+        FINE,
+        COARSE,
+        TAPS,
+        WEIGHTS,
+        BIASES,
+        GRADIENT,
+        TO_FINE,
+        TO_COARSE,
+        TO_REST,
+        WORKSPACE,
+        COUNT
+    };
     static const lk_arg table[COUNT] = {
         [FINE] = {"the fine grid", F32, FINE_DIMS},
         [COARSE] = {"the coarse grid", F32, COARSE_DIMS},
@@ -129,7 +145,8 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
     lk_texture_backward_args job;
     lk_call call = {.name = "backward", .args = table, .count = COUNT};
     lk_name_size(&call.sizes, "bytes", (int64_t)lk_texture_backward_workspace(), "its size query");
-    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height, &size.channels) ||
+    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height,
+                          &size.channels) ||
         begin(&call, size, tensors, stream) < 0 || read_grids(&call, size, &job.texture) < 0) {
         return NULL;
     }
@@ -152,13 +169,16 @@ static PyObject *statistics(PyObject *Py_UNUSED(module), PyObject *args) {
     enum { SOURCE, SUMMARIES, COUNT };
     static const lk_arg table[COUNT] = {
         [SOURCE] = {"material", LK_IMAGE_TYPES, IMAGE_DIMS, LK_STRIDED},
-        [SUMMARIES] = {"summaries", LK_TYPE(LK_FLOAT64),
-                       {LK_FIXED(LK_STATISTICS_BANDS), LK_NAMED("C"), LK_FIXED(4)}, LK_OUTPUT},
+        [SUMMARIES] = {"summaries",
+                       LK_TYPE(LK_FLOAT64),
+                       {LK_FIXED(LK_STATISTICS_BANDS), LK_NAMED("C"), LK_FIXED(4)},
+                       LK_OUTPUT},
     };
     PyObject *tensors, *stream;
     texture_size size;
     lk_call call = {.name = "compress", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height, &size.channels) ||
+    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height,
+                          &size.channels) ||
         begin(&call, size, tensors, stream) < 0) {
         return NULL;
     }
@@ -174,27 +194,44 @@ static PyObject *statistics(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *train_workspace(PyObject *Py_UNUSED(module), PyObject *args) {
     lk_texture_train_args job = {0};
-    if (!PyArg_ParseTuple(args, "iiii", &job.width, &job.height, &job.fine_features, &job.coarse_features)) {
+    if (!PyArg_ParseTuple(args, "iiii", &job.width, &job.height, &job.fine_features,
+                          &job.coarse_features)) {
         return NULL;
     }
     if ((unsigned)job.width > LK_TEXTURE_MAX_SIZE || (unsigned)job.height > LK_TEXTURE_MAX_SIZE ||
-        (unsigned)job.fine_features > LK_FINE_INPUTS || (unsigned)job.coarse_features > LK_COARSE_INPUTS) {
+        (unsigned)job.fine_features > LK_FINE_INPUTS ||
+        (unsigned)job.coarse_features > LK_COARSE_INPUTS) {
         return PyErr_Format(PyExc_ValueError, "the size or the number of features is out of range");
     }
     return PyLong_FromSize_t(lk_texture_train_workspace(&job));
 }
 
 static bool is_schedule(PyArrayObject *schedule, const lk_texture_train_args *job) {
-    const int tiles = lk_ceil_div(job->width, LK_COARSE_CELL) * lk_ceil_div(job->height, LK_COARSE_CELL);
+    const int tiles =
+        lk_ceil_div(job->width, LK_COARSE_CELL) * lk_ceil_div(job->height, LK_COARSE_CELL);
     return PyArray_TYPE(schedule) == NPY_FLOAT32 && PyArray_ISCARRAY_RO(schedule) &&
            PyArray_NDIM(schedule) == 2 &&
            PyArray_DIM(schedule, 1) == sizeof(lk_schedule_entry) / sizeof(float) &&
            job->first_step >= 0 && PyArray_DIM(schedule, 0) < INT_MAX - job->first_step &&
-           job->steps_per_epoch <= tiles && job->steps_per_epoch >= lk_ceil_div(tiles, LK_MAX_STEP_TILES);
+           job->steps_per_epoch <= tiles &&
+           job->steps_per_epoch >= lk_ceil_div(tiles, LK_MAX_STEP_TILES);
 }
 
 static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { FINE, COARSE, SOURCE, RANGES, GAINS, PARAMETERS, MOMENTS, BASIS, HISTORY, TOTALS, WORKSPACE, COUNT };
+    enum {
+        FINE,
+        COARSE,
+        SOURCE,
+        RANGES,
+        GAINS,
+        PARAMETERS,
+        MOMENTS,
+        BASIS,
+        HISTORY,
+        TOTALS,
+        WORKSPACE,
+        COUNT
+    };
     static const lk_arg table[COUNT] = {
         [FINE] = {"the fine grid", BYTES, FINE_DIMS, LK_OUTPUT},
         [COARSE] = {"the coarse grid", BYTES, COARSE_DIMS, LK_OUTPUT},
@@ -204,7 +241,10 @@ static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
         [PARAMETERS] = {"parameters", F32, {LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
         [MOMENTS] = {"moments", F32, {LK_FIXED(2), LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
         [BASIS] = {"basis", F32, {LK_FIXED(LK_LAYERS), LK_FIXED(LK_BASIS), LK_FIXED(LK_BASIS)}},
-        [HISTORY] = {"history", F32, {LK_FIXED(LK_GRADIENT_HISTORY), LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
+        [HISTORY] = {"history",
+                     F32,
+                     {LK_FIXED(LK_GRADIENT_HISTORY), LK_FIXED(LK_PARAMETERS)},
+                     LK_OUTPUT},
         [TOTALS] = {"totals", LK_TYPE(LK_FLOAT64), {LK_FIXED(4)}, LK_OUTPUT},
         [WORKSPACE] = {"workspace", BYTES, {LK_NAMED("bytes")}, LK_OUTPUT},
     };
@@ -215,11 +255,11 @@ static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long seed;
     lk_texture_train_args job;
     lk_call call = {.name = "compress", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OO(iii)iKiiO!(ff)(ff)", &tensors, &stream, &size.width, &size.height,
-                          &size.channels, &job.mask_channel, &seed, &job.first_step,
-                          &job.steps_per_epoch, &PyArray_Type, &schedule, &job.network_decay.momentum,
-                          &job.network_decay.variance, &job.latent_decay.momentum,
-                          &job.latent_decay.variance) ||
+    if (!PyArg_ParseTuple(args, "OO(iii)iKiiO!(ff)(ff)", &tensors, &stream, &size.width,
+                          &size.height, &size.channels, &job.mask_channel, &seed, &job.first_step,
+                          &job.steps_per_epoch, &PyArray_Type, &schedule,
+                          &job.network_betas.momentum, &job.network_betas.variance,
+                          &job.latent_betas.momentum, &job.latent_betas.variance) ||
         begin(&call, size, tensors, stream) < 0 || read_grids(&call, size, &grids) < 0) {
         return NULL;
     }
@@ -231,7 +271,8 @@ static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
     job.coarse_features = grids.coarse_features;
     if (!is_mask_channel(job.mask_channel, size) || !is_schedule(schedule, &job) ||
         (size_t)t[WORKSPACE].shape[0] < lk_texture_train_workspace(&job)) {
-        return lk_call_refuse(&call, "the mask channel, schedule or workspace does not fit the size");
+        return lk_call_refuse(&call,
+                              "the mask channel, schedule or workspace does not fit the size");
     }
     job.source = lk_image_of(&t[SOURCE]);
     job.ranges = t[RANGES].data;

@@ -246,7 +246,8 @@ def test_backward_matches_central_differences(shape, name):
 
 def test_unused_rows_and_positions_get_no_gradient():
     gradients = textures.backward(random_model(2, 1, channels=3), np.ones((1, 2, 3)))
-    assert gradients.taps[:2].all() and not gradients.taps[2:].any()
+    assert gradients.taps[:2].all()
+    assert not gradients.taps[2:].any()
     assert not gradients.weights[131:].any()
     assert gradients.biases[128:].tolist() == [2] * 3 + [0] * 13
 

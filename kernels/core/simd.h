@@ -67,7 +67,8 @@ LK_INLINE void lk_multiply(const lk_product p) {
             }
 #pragma GCC unroll 16
             for (int i = 0; i < tall * wide; i++) {
-                *(lk_vector *)&p.out[(m + i / wide) * p.columns + n + i % wide * LK_LANES] = sums[i];
+                *(lk_vector *)&p.out[(m + i / wide) * p.columns + n + i % wide * LK_LANES] =
+                    sums[i];
             }
         }
     }

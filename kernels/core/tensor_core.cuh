@@ -46,7 +46,7 @@ __device__ __forceinline__ half2 as_half2(uint32_t bits) {
 
 __device__ __forceinline__ uint32_t as_bits(half2 pair) {
     uint32_t bits;
-    memcpy(&bits, &pair, sizeof bits);
+    memcpy(&bits, static_cast<const void *>(&pair), sizeof bits);
     return bits;
 }
 
@@ -184,7 +184,7 @@ __device__ __forceinline__ void start_product(Sum (&sums)[Sums], uint32_t (&rows
 #pragma unroll
     for (int k = Backward ? 1 : 0; k < Size / 4; k++) {
         wgmma::from_registers<Backward, true>(sums, &rows[4 * k],
-                                        wgmma::operand(base + 2 * k * SUMMED, SUMMED, OTHER));
+                                              wgmma::operand(base + 2 * k * SUMMED, SUMMED, OTHER));
     }
     wgmma::commit();
 #else
@@ -194,7 +194,8 @@ __device__ __forceinline__ void start_product(Sum (&sums)[Sums], uint32_t (&rows
 #pragma unroll
         for (int j = 0; j < BLOCKS; j++) {
             uint32_t b[2];
-            load_blocks<Backward>(b, (k < 0 ? bias : base + 2 * k * SUMMED) + j * OTHER, k < 0 ? 0 : SUMMED);
+            load_blocks<Backward>(b, (k < 0 ? bias : base + 2 * k * SUMMED) + j * OTHER,
+                                  k < 0 ? 0 : SUMMED);
             mma(&sums[j * (Sums / BLOCKS)], k < 0 ? ones : &rows[4 * k], b);
         }
     }
@@ -204,10 +205,9 @@ __device__ __forceinline__ void start_product(Sum (&sums)[Sums], uint32_t (&rows
 /* Starts sums += left' right, summed over the group's 64 rows: a layer's weight gradient. Until
    finish_products, neither `sums` nor the matrices may be touched. */
 template <int Columns>
-__device__ __forceinline__ void start_outer_product(float (&sums)[Columns / 2],
-                                                    const matrix<GROUP_ROWS, 64> &left,
-                                                    const matrix<GROUP_ROWS, Columns> &right,
-                                                    [[maybe_unused]] int warp) {
+__device__ __forceinline__ void
+start_outer_product(float (&sums)[Columns / 2], const matrix<GROUP_ROWS, 64> &left,
+                    const matrix<GROUP_ROWS, Columns> &right, [[maybe_unused]] int warp) {
 #if LK_HAS_WGMMA
     pin(sums);
     wgmma::fence();

@@ -66,7 +66,8 @@ __device__ __forceinline__ void load_strip(strip_nodes &nodes, const lk_texture 
 #pragma unroll
     for (int i = 0; i < 2 * (STRIP_CELLS + 1); i++) {
         const uint32_t pair = pairs[i / 2][i % 2];
-        reinterpret_cast<uint32_t *>(&nodes[i / 2][i % 2][lane % 4])[lane / 4] = Packed ? unpack_pair(pair) : pair;
+        reinterpret_cast<uint32_t *>(&nodes[i / 2][i % 2][lane % 4])[lane / 4] =
+            Packed ? unpack_pair(pair) : pair;
     }
 }
 
@@ -113,10 +114,12 @@ struct interpolator {
     }
 
     __device__ interpolator(const strip_nodes &nodes, int first_cell)
-        : column(&nodes[first_cell][0][lane_index() % 4]), left{node(0, 0), node(0, 1)}, coarse{}, coarse_slope{} {}
+        : column(&nodes[first_cell][0][lane_index() % 4]), left{node(0, 0), node(0, 1)}, coarse{},
+          coarse_slope{} {}
 
     /* Call for cells 0, 1, 2 and 3 in turn. */
-    __device__ __forceinline__ void inputs_of(hidden_fragment &inputs, int cell, const lane_taps &taps,
+    __device__ __forceinline__ void inputs_of(hidden_fragment &inputs, int cell,
+                                              const lane_taps &taps,
                                               const coarse_fractions &fractions) {
         const lane_node right[] = {node(cell + 1, 0), node(cell + 1, 1)};
 #pragma unroll
@@ -137,12 +140,13 @@ struct interpolator {
                     coarse[row][j] = as_half2(left[row].coarse[j]);
                     coarse_slope[row][j] = __hsub2(as_half2(right[row].coarse[j]), coarse[row][j]);
                 }
-                across[row] = __hfma2(coarse_slope[row][j], fractions.right[cell % 2], coarse[row][j]);
+                across[row] =
+                    __hfma2(coarse_slope[row][j], fractions.right[cell % 2], coarse[row][j]);
             }
 #pragma unroll
             for (int lower = 0; lower < 2; lower++) {
-                inputs[2 * (LANE_FINE + j) + lower] =
-                    as_bits(__hfma2(__hsub2(across[1], across[0]), fractions.down[lower], across[0]));
+                inputs[2 * (LANE_FINE + j) + lower] = as_bits(
+                    __hfma2(__hsub2(across[1], across[0]), fractions.down[lower], across[0]));
             }
         }
         left[0] = right[0];
@@ -152,16 +156,18 @@ struct interpolator {
 
 /* While the tensor cores work on one cell, the warp stages the last and interpolates the next. */
 template <lk_dtype Out>
-__device__ __forceinline__ void decode_run(staged_run<Out> &staged, const network &net, interpolator walk,
-                                           const lane_taps &taps, const coarse_fractions &fractions, int channels) {
+__device__ __forceinline__ void decode_run(staged_run<Out> &staged, const network &net,
+                                           interpolator walk, const lane_taps &taps,
+                                           const coarse_fractions &fractions, int channels) {
     hidden_fragment inputs, raw, hidden;
     output_fragment outputs;
     walk.inputs_of(inputs, 0, taps, fractions);
 #pragma unroll
     for (int cell = 0; cell < RUN_CELLS; cell++) {
+        const lane_ranges ranges(net); /* before the product takes shared memory's bandwidth */
         start_product<false>(raw, inputs, net.hidden[0]);
         if (cell > 0) {
-            stage_cell(staged, outputs, net, cell - 1, channels);
+            stage_cell(staged, outputs, ranges, cell - 1, channels);
         }
         finish_products(raw);
         activate(hidden, raw);
@@ -174,7 +180,7 @@ __device__ __forceinline__ void decode_run(staged_run<Out> &staged, const networ
         activate(hidden, raw);
         multiply<false>(outputs, hidden, net.output);
     }
-    stage_cell(staged, outputs, net, RUN_CELLS - 1, channels);
+    stage_cell(staged, outputs, lane_ranges(net), RUN_CELLS - 1, channels);
 }
 
 __device__ __forceinline__ void load_network(network &net, const lk_texture &texture,
@@ -233,7 +239,8 @@ __global__ __launch_bounds__(GROUP, RESIDENT_BLOCKS) void decode_kernel(
             if constexpr (Measure) {
                 prefetch_source(args.source, area);
             }
-            decode_run(shared.staged[warp], shared.net, {shared.nodes[warp], run / LK_FINE_CELL}, taps, fractions, texture.channels);
+            decode_run(shared.staged[warp], shared.net, {shared.nodes[warp], run / LK_FINE_CELL},
+                       taps, fractions, texture.channels);
             __syncwarp();
             write_run(args.out, shared.staged[warp], area, texture.channels);
             if constexpr (Measure) {
@@ -258,7 +265,8 @@ lk_status decode_as(const lk_texture_decode_args &args, lk_target target) {
 }
 
 template <lk_dtype Out> lk_status decode_to(const lk_texture_decode_args &args, lk_target target) {
-    return args.source.data ? decode_as<Out, true>(args, target) : decode_as<Out, false>(args, target);
+    return args.source.data ? decode_as<Out, true>(args, target)
+                            : decode_as<Out, false>(args, target);
 }
 
 } // namespace

@@ -55,7 +55,8 @@ template <int Columns> class lane_column {
     }
 
     __device__ uint32_t &operator[](int turn) const {
-        const uint32_t offset = (first[0] ^ turn % 8 * 16) + turn / 8 * matrix<GROUP_ROWS, Columns>::ROW_BYTES;
+        const uint32_t offset =
+            (first[0] ^ turn % 8 * 16) + turn / 8 * matrix<GROUP_ROWS, Columns>::ROW_BYTES;
         return *reinterpret_cast<uint32_t *>(bytes + offset);
     }
 
@@ -96,7 +97,8 @@ __device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile
                                         const lk_gradient_args &args) {
     const int thread = static_cast<int>(threadIdx.x);
     /* One request for every line, so that the loops below do not each wait for theirs. */
-    for (int line = thread; line < LK_CELL_TEXELS * LK_CORNERS * LK_FINE_INPUTS / 32; line += THREADS) {
+    for (int line = thread; line < LK_CELL_TEXELS * LK_CORNERS * LK_FINE_INPUTS / 32;
+         line += THREADS) {
         prefetch(&args.texture.taps[32 * line]);
     }
     prefetch(&args.texture.biases[thread % LK_NEURONS]);
@@ -104,7 +106,8 @@ __device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile
     load_taps(shared, args.texture.taps);
     load_biases_and_ranges(shared.net, args.texture, LK_FLOAT32);
     if (thread < OUTPUTS) {
-        shared.gains[thread] = args.gains && thread < args.texture.channels ? args.gains[thread] : 0;
+        shared.gains[thread] =
+            args.gains && thread < args.texture.channels ? args.gains[thread] : 0;
     }
     for (int row = thread % GROUP / WARP; row < GROUP_ROWS / 8; row += GROUP_WARPS) {
         for (auto &inputs : tile.inputs) {
@@ -147,18 +150,20 @@ __device__ __forceinline__ void load_corners(float2 (&corners)[LK_CORNERS], cons
     }
 }
 
-__device__ __forceinline__ void round_corners(half2 (&rounded)[LK_CORNERS], const float2 (&corners)[LK_CORNERS]) {
+__device__ __forceinline__ void round_corners(half2 (&rounded)[LK_CORNERS],
+                                              const float2 (&corners)[LK_CORNERS]) {
 #pragma unroll
     for (int c = 0; c < LK_CORNERS; c++) {
         rounded[c] = __float22half2_rn(corners[c]);
     }
 }
 
-__device__ __forceinline__ void backward_activation(hidden_fragment &gradient, const hidden_fragment &slopes) {
+__device__ __forceinline__ void backward_activation(hidden_fragment &gradient,
+                                                    const hidden_fragment &slopes) {
 #pragma unroll
     for (int i = 0; i < LK_WIDTH / 4; i++) {
         const half2 pair = as_half2(gradient[i]);
- gradient[i] = as_bits(__hfma2(pair, as_half2(slopes[i]), pair));
+        gradient[i] = as_bits(__hfma2(pair, as_half2(slopes[i]), pair));
     }
 }
 
@@ -184,8 +189,9 @@ differentiate_network(tile_memory &tile, sums &total, const shared_memory &share
         output_fragment outputs;
         multiply<false>(outputs, even, net.output);
         samples.convert(gradient, args.image.dtype);
-        total.squared_error += loss_gradient(gradient, outputs, samples.inside, net, shared.gains, args.mask_channel);
- total.texels += int{samples.inside[0]} + int{samples.inside[1]};
+        total.squared_error +=
+            loss_gradient(gradient, outputs, samples.inside, net, shared.gains, args.mask_channel);
+        total.texels += int{samples.inside[0]} + int{samples.inside[1]};
     } else {
         samples.convert(gradient, args.image.dtype);
     }
@@ -226,7 +232,7 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
     const int g = lane / 4, t = lane % 4;
     constexpr int HIDDEN = PADDED_WIDTH / 2, WARPS = GROUPS * GROUP_WARPS;
     auto *tap_sums = reinterpret_cast<uint4(*)[LK_CELL_TEXELS][FINE_PAIRS]>(&shared.tiles[0]);
-    auto *weight_sums = reinterpret_cast<float(*)[GROUP]>(&shared.tiles[GROUPS - 1]);
+    auto *weight_sums = reinterpret_cast<float (*)[GROUP]>(&shared.tiles[GROUPS - 1]);
     static_assert(WARPS * sizeof *tap_sums <= sizeof(tile_memory));
     static_assert((2 * HIDDEN + OUTPUTS / 2) * sizeof *weight_sums <= sizeof(tile_memory));
     const auto weight_sum = [&](int i) -> float & {
@@ -275,7 +281,8 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
             const int column = i % HIDDEN / 4 * 8 + 2 * t;
             if (i % HIDDEN < LK_WIDTH / 2) {
                 *reinterpret_cast<float2 *>(&partial[row * LK_WIDTH + column]) =
-                    make_float2(weight_factor(i / HIDDEN) * weight_sum(i), weight_factor(i / HIDDEN) * weight_sum(i + 1));
+                    make_float2(weight_factor(i / HIDDEN) * weight_sum(i),
+                                weight_factor(i / HIDDEN) * weight_sum(i + 1));
             } else if (t == 0) {
                 partial[LK_BIASES_AT + row] = bias_factor(i / HIDDEN) * weight_sum(i);
             }
@@ -283,7 +290,8 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
 #pragma unroll
         for (int i = 0; i < OUTPUTS / 2; i++) {
             const int row = LK_OUTPUT_ROW + channel_of_column(i / 4 * 8 + 2 * t + i % 2);
-            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] = weight_factor(2) * total.output[i];
+            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] =
+                weight_factor(2) * total.output[i];
         }
     }
     if (thread < OUTPUTS + 2) {
@@ -315,8 +323,8 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
 }
 
 template <bool Training>
-__global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
-    const __grid_constant__ lk_gradient_args args) {
+__global__
+__launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gradient_args args) {
     auto &shared = dynamic_shared<shared_memory>();
     const int group = warp_index() / GROUP_WARPS, warp = warp_index() % GROUP_WARPS;
     const int lane = lane_index();
@@ -339,8 +347,14 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
     for (int i = first; i < args.batch.count; i += groups) {
         const cell here = next;
         const lane_samples samples(args, here.x, here.y);
+        tile_number += stride - (tile_number + stride >= args.batch.total ? args.batch.total : 0);
+        next = cell(args.texture, tile_number, warp);
+#pragma unroll
+        for (int c = 0; c < LK_CORNERS; c++) {
+            prefetch(static_cast<const float *>(mine.latents) + next.corner_index(mine, c));
+        }
         sync_group(group); /* every warp is done with the last tile's memory */
- const lane_column inputs(tile.inputs[0], warp);
+        const lane_column inputs(tile.inputs[0], warp);
 #pragma unroll
         for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
             const uint4 taps = shared.taps[turn][tap_column];
@@ -355,16 +369,14 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
         differentiate_network<Training>(tile, total, shared, args, samples, warp);
 
         publish_stores();
-        tile_number += stride - (tile_number + stride >= args.batch.total ? args.batch.total : 0);
-        next = cell(args.texture, tile_number, warp);
         load_corners(next_corners, mine, next);
         sync_group(group);
         start_outer_product(total.hidden[0], tile.raw_gradients[0], tile.inputs[0], warp);
         start_outer_product(total.hidden[1], tile.raw_gradients[1], tile.inputs[1], warp);
         start_outer_product(total.output, tile.last_inputs, tile.output_gradient, warp);
 
-const lane_column input_gradient(tile.input_gradient, warp);
- half2 corner_gradients[LK_CORNERS] = {};
+        const lane_column input_gradient(tile.input_gradient, warp);
+        half2 corner_gradients[LK_CORNERS] = {};
 #pragma unroll
         for (int turn = 0; turn < LK_CELL_TEXELS; turn++) {
             const half2 gradient = as_half2(input_gradient[turn]);

@@ -50,8 +50,9 @@ class lane_samples {
 #pragma unroll
         for (int slot = 0; slot < LANE_CHANNELS; slot++) {
             const bool exists = 4 * slot + lane_index() % 4 < args.texture.channels;
-            bits[output_index(slot, 0)] = exists & inside[0] ? __ldg(upper) : 0;
-            bits[output_index(slot, 1)] = exists & inside[1] ? __ldg(upper + 2 * args.image.row_stride) : 0;
+            bits[output_index(slot, 0)] = (exists & inside[0]) ? __ldg(upper) : 0;
+            bits[output_index(slot, 1)] =
+                (exists & inside[1]) ? __ldg(upper + 2 * args.image.row_stride) : 0;
             upper += 4 * args.image.channel_stride;
         }
     }
@@ -65,7 +66,8 @@ class lane_samples {
 };
 
 /* Whether the source is 0 in the mask channel, which one of the texel's four lanes holds. */
-__device__ __forceinline__ bool is_masked(const output_fragment &source, int lower, int mask_channel) {
+__device__ __forceinline__ bool is_masked(const output_fragment &source, int lower,
+                                          int mask_channel) {
     int zeros = 0;
 #pragma unroll
     for (int slot = 0; slot < LANE_CHANNELS; slot++) {
@@ -76,7 +78,8 @@ __device__ __forceinline__ bool is_masked(const output_fragment &source, int low
 
 /* Replaces the source by the gradient of the training loss, and returns the squared error.
    `gains` is 0 past the last channel. */
-__device__ __forceinline__ float loss_gradient(output_fragment &source, const output_fragment &outputs,
+__device__ __forceinline__ float loss_gradient(output_fragment &source,
+                                               const output_fragment &outputs,
                                                const bool (&inside)[2], const network &net,
                                                const float *gains, int mask_channel) {
     bool shown[2] = {true, true};
@@ -94,7 +97,8 @@ __device__ __forceinline__ float loss_gradient(output_fragment &source, const ou
         for (int lower = 0; lower < 2; lower++) {
             const int i = output_index(slot, lower);
             /* & and |, as branches here would cost more than the arithmetic. */
-            const bool counted = inside[lower] & (gain != 0.0f) & (shown[lower] | (channel == mask_channel));
+            const bool counted =
+                inside[lower] & (gain != 0.0f) & (shown[lower] | (channel == mask_channel));
             const float found = lk_training_error(outputs[i], range, source[i]);
             const float error = counted ? found : 0.0f;
             squared_error += error * error;

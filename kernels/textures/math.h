@@ -116,7 +116,7 @@ LK_INLINE int32_t lk_split_fixed(uint64_t both, int which) {
 /* One update of Adam, with both bias corrections folded into `rate`. No step exceeds `limit`,
    which keeps a run stable when its variance is out of date. */
 typedef struct {
-    lk_decay decay;
+    lk_betas betas;
     float rate, limit;
 } lk_adam;
 
@@ -124,12 +124,12 @@ typedef struct {
 #define LK_MOMENT_FLOOR 1e-20f
 
 LK_INLINE float lk_adam_momentum(lk_adam adam, float momentum, float gradient) {
-    return gradient + adam.decay.momentum * (momentum - gradient) + LK_MOMENT_FLOOR;
+    return gradient + adam.betas.momentum * (momentum - gradient) + LK_MOMENT_FLOOR;
 }
 
 LK_INLINE float lk_adam_variance(lk_adam adam, float variance, float gradient) {
     const float square = gradient * gradient + LK_MOMENT_FLOOR;
-    return square + adam.decay.variance * (variance - square);
+    return square + adam.betas.variance * (variance - square);
 }
 
 LK_INLINE float lk_adam_step(lk_adam adam, float momentum, float variance) {

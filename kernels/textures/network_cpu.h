@@ -39,8 +39,8 @@ LK_INLINE void prepare_network(network *net, const lk_texture *texture, lk_dtype
                                : &net->output[row - LK_OUTPUT_ROW];
         const int neurons = hidden ? LK_WIDTH : OUTPUTS;
         for (int i = 0; i < LK_WIDTH; i++) {
-            column[i * neurons] =
-                scale * lk_stored_weight(texture->weights, texture->weight_dtype, row * LK_WIDTH + i);
+            column[i * neurons] = scale * lk_stored_weight(texture->weights, texture->weight_dtype,
+                                                           row * LK_WIDTH + i);
         }
     }
     memcpy(net->biases, texture->biases, sizeof net->biases);
@@ -94,6 +94,7 @@ LK_INLINE void load_node(float *node, int inputs, const void *grid, bool packed,
         memcpy(node, (const float *)grid + index, sizeof(float) * features);
     }
     for (int i = features; i < inputs; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): there are at least 2 features
         node[i] = node[i - features];
     }
 }

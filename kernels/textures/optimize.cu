@@ -91,7 +91,8 @@ __device__ __forceinline__ void add_totals(const lk_step_network_args &args) {
 /* Counts the step once, however many of its rows were skipped. */
 __device__ __forceinline__ void count_skipped(lk_training_totals *totals, int step) {
     const auto mark = static_cast<unsigned long long>(__double_as_longlong(step + 1.0));
-    if (atomicExch(reinterpret_cast<unsigned long long *>(&totals->last_skipped_step), mark) != mark) {
+    if (atomicExch(reinterpret_cast<unsigned long long *>(&totals->last_skipped_step), mark) !=
+        mark) {
         atomicAdd(&totals->skipped_steps, 1.0);
     }
 }
@@ -109,6 +110,7 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_a
         return;
     }
     const bool rotated = row < LK_NEURONS, active = i < row_size(row);
+    const lk_adam adam = rotated ? args.neuron_adam : args.tap_adam;
     const int entry = lk_row_entry(row, active ? i : 0);
     const float parameter = args.parameters[entry];
     const float old_momentum = args.momentum[entry], old_variance = args.variance[entry];
@@ -122,7 +124,7 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_a
     }
 
     float gradient = sum_row(args.partials, args.partial_count, row, bias_of(row));
-    float momentum = lk_adam_momentum(args.adam, old_momentum, gradient);
+    float momentum = lk_adam_momentum(adam, old_momentum, gradient);
     if (active) {
         moments[i] = make_float2(gradient, momentum);
     }
@@ -148,9 +150,9 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_a
                 momentum += moments[k].y * basis[k * LK_BASIS + i];
             }
         }
-        const float variance = lk_adam_variance(args.adam, old_variance, gradient);
+        const float variance = lk_adam_variance(adam, old_variance, gradient);
         args.variance[entry] = variance;
-        steps[i] = step = lk_adam_step(args.adam, momentum, variance);
+        steps[i] = step = lk_adam_step(adam, momentum, variance);
     }
     __syncthreads();
     if (active) {
@@ -161,7 +163,8 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_a
                 step += steps[k] * basis[i * LK_BASIS + k];
             }
         }
-        args.parameters[entry] = parameter - step;
+        args.parameters[entry] =
+            parameter - (step + (rotated && i < LK_WIDTH ? args.shrink * parameter : 0.0f));
     }
 }
 

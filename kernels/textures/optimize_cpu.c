@@ -36,6 +36,7 @@ static void rotate(float *restrict out, const float *vector, const float *matrix
 static bool step_row(const lk_step_network_args *args, int row, const float *basis,
                      const float *transpose) {
     const int size = basis ? LK_BASIS : LK_WIDTH;
+    const lk_adam adam = basis ? args->neuron_adam : args->tap_adam;
     float gradient[LK_BASIS] = {0}, momentum[LK_BASIS], rotated[2][LK_BASIS], steps[LK_BASIS];
     add_partials(gradient, args->partials, args->partial_count, row * LK_WIDTH, LK_WIDTH);
     if (basis) {
@@ -54,7 +55,7 @@ static bool step_row(const lk_step_network_args *args, int row, const float *bas
     }
     for (int i = 0; i < size; i++) {
         float *stored = &args->momentum[lk_row_entry(row, i)];
-        momentum[i] = *stored = lk_adam_momentum(args->adam, *stored, gradient[i]);
+        momentum[i] = *stored = lk_adam_momentum(adam, *stored, gradient[i]);
     }
     if (basis) {
         rotate(rotated[0], gradient, basis);
@@ -62,14 +63,16 @@ static bool step_row(const lk_step_network_args *args, int row, const float *bas
     }
     for (int i = 0; i < size; i++) {
         float *variance = &args->variance[lk_row_entry(row, i)];
-        *variance = lk_adam_variance(args->adam, *variance, basis ? rotated[0][i] : gradient[i]);
-        steps[i] = lk_adam_step(args->adam, basis ? rotated[1][i] : momentum[i], *variance);
+        *variance = lk_adam_variance(adam, *variance, basis ? rotated[0][i] : gradient[i]);
+        steps[i] = lk_adam_step(adam, basis ? rotated[1][i] : momentum[i], *variance);
     }
     if (basis) {
         rotate(rotated[0], steps, transpose);
     }
     for (int i = 0; i < size; i++) {
-        args->parameters[lk_row_entry(row, i)] -= basis ? rotated[0][i] : steps[i];
+        float *parameter = &args->parameters[lk_row_entry(row, i)];
+        const float shrink = basis && i < LK_WIDTH ? args->shrink : 0.0f;
+        *parameter -= (basis ? rotated[0][i] : steps[i]) + shrink * *parameter;
     }
     return true;
 }
@@ -111,8 +114,9 @@ lk_status LK_CPU_BUILD(lk_step_network)(const lk_step_network_args *args, lk_tar
 static void step_latents(const void *context, int task) {
     const lk_step_latents_args args = *(const lk_step_latents_args *)context;
     const lk_latent_state state = args.latents;
-    const int first = task * LATENTS_PER_TASK, count = lk_min(LATENTS_PER_TASK, state.count - first);
-    float gradient[LATENTS_PER_TASK];
+    const int first = task * LATENTS_PER_TASK,
+              count = lk_min(LATENTS_PER_TASK, state.count - first);
+    float gradient[LATENTS_PER_TASK] = {0};
     if (args.start) {
         for (int i = first; i < first + count; i++) {
             state.value[i] = lk_first_latent(args.key, i).value;
@@ -123,7 +127,7 @@ static void step_latents(const void *context, int task) {
             gradient[2 * pair] = (float)lk_split_fixed(state.gradient[first / 2 + pair], 0);
             gradient[2 * pair + 1] = (float)lk_split_fixed(state.gradient[first / 2 + pair], 1);
         }
-        for (int i = first; i < first + count / 2 * 2; i++) {
+        for (int i = first; i < first + count; i++) {
             const lk_latent latent =
                 lk_step_latent((lk_latent){state.value[i], state.momentum[i], state.variance[i]},
                                gradient[i - first], args.adam, args.snap);

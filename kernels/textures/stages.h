@@ -54,7 +54,8 @@ typedef struct {
     float *gradient; /* [LK_PARAMETERS]: receives the sum of the partials */
     lk_training_totals *totals;
     int step;
-    lk_adam adam;
+    lk_adam neuron_adam, tap_adam;
+    float shrink; /* of weights, not of biases or taps */
 } lk_step_network_args;
 
 enum { LK_PARAMETER_ROWS = LK_BIASES_AT / LK_WIDTH };
@@ -104,8 +105,9 @@ LK_INLINE lk_channel_summary lk_empty_summary(void) {
 }
 
 LK_INLINE lk_channel_summary lk_merge_summaries(lk_channel_summary a, lk_channel_summary b) {
-    const lk_channel_summary both = {b.low < a.low ? b.low : a.low, b.high > a.high ? b.high : a.high,
-                                     a.sum + b.sum, a.sum_of_squares + b.sum_of_squares};
+    const lk_channel_summary both = {b.low < a.low ? b.low : a.low,
+                                     b.high > a.high ? b.high : a.high, a.sum + b.sum,
+                                     a.sum_of_squares + b.sum_of_squares};
     return both;
 }
 

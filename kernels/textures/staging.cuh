@@ -12,7 +12,8 @@ namespace lk::textures {
 constexpr int RUN_CELLS = 4, RUN_WIDTH = RUN_CELLS * LK_FINE_CELL;
 
 template <lk_dtype Type>
-using sample = std::conditional_t<Type == LK_UINT8, uint8_t, std::conditional_t<Type == LK_FLOAT32, uint32_t, uint16_t>>;
+using sample = std::conditional_t<Type == LK_UINT8, uint8_t,
+                                  std::conditional_t<Type == LK_FLOAT32, uint32_t, uint16_t>>;
 
 /* [LK_FINE_CELL][RUN_WIDTH][channels] */
 template <lk_dtype Out> struct alignas(16) staged_run {
@@ -24,9 +25,21 @@ struct run_area {
     int x, y, width, height;
 };
 
+/* The ranges of this lane's channels. */
+struct lane_ranges {
+    lk_channel_range slots[LANE_CHANNELS];
+
+    __device__ explicit lane_ranges(const network &net) : slots{} {
+#pragma unroll
+        for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+            slots[slot] = range_of(net, 4 * slot + lane_index() % 4);
+        }
+    }
+};
+
 template <lk_dtype Out>
 __device__ __forceinline__ void stage_cell(staged_run<Out> &staged, const output_fragment &outputs,
-                                           const network &net, int cell, int channels) {
+                                           const lane_ranges &ranges, int cell, int channels) {
     const int lane = lane_index();
     const int texel = lane / 16 * RUN_WIDTH + cell * LK_FINE_CELL + lane / 4 % LK_FINE_CELL;
     sample<Out> *upper = &staged.samples[texel * channels + lane % 4];
@@ -35,10 +48,10 @@ __device__ __forceinline__ void stage_cell(staged_run<Out> &staged, const output
     for (int slot = 0; slot < LANE_CHANNELS; slot++) {
         if (slot == 0 || 4 * slot < channels) {
             const int channel = 4 * slot + lane % 4;
-            const lk_channel_range range = range_of(net, channel);
 #pragma unroll
             for (int lower = 0; lower < 2; lower++) {
-                const float value = lk_channel_value(outputs[output_index(slot, lower)], range);
+                const float value =
+                    lk_channel_value(outputs[output_index(slot, lower)], ranges.slots[slot]);
                 uint32_t bits[] = {lk_float_to_sample(Out, value)};
                 pin(bits); /* so that the store alone is conditional, and nothing branches */
                 if (channel < channels) {
@@ -58,13 +71,15 @@ __device__ __forceinline__ void write_run(const lk_image &out, const staged_run<
     if (row >= area.height) {
         return;
     }
-    sample<Out> *to = static_cast<sample<Out> *>(out.data) + (area.y + row) * out.row_stride + area.x * channels;
+    sample<Out> *to =
+        static_cast<sample<Out> *>(out.data) + (area.y + row) * out.row_stride + area.x * channels;
     const sample<Out> *from = &staged.samples[row * RUN_WIDTH * channels];
     if (area.width == RUN_WIDTH && reinterpret_cast<uintptr_t>(to) % sizeof(uint4) == 0) {
 #pragma unroll
         for (int i = 0; i < OUTPUTS * BYTES; i += 8) {
             if (first + i < channels * BYTES) {
-                reinterpret_cast<uint4 *>(to)[first + i] = reinterpret_cast<const uint4 *>(from)[first + i];
+                reinterpret_cast<uint4 *>(to)[first + i] =
+                    reinterpret_cast<const uint4 *>(from)[first + i];
             }
         }
     } else {
@@ -92,9 +107,11 @@ __device__ __forceinline__ float rows_error(const lk_texture_decode_args &args,
                                             lane_share share) {
     const lk_image &source = args.source;
     const int channels = args.texture.channels;
-    const auto *expected = static_cast<const sample<Source> *>(source.data) +
-                           lk_image_offset(&source, area.x + share.first, area.y + row, share.channel);
-    const sample<Out> *decoded = &staged.samples[(row * RUN_WIDTH + share.first) * channels + share.channel];
+    const auto *expected =
+        static_cast<const sample<Source> *>(source.data) +
+        lk_image_offset(&source, area.x + share.first, area.y + row, share.channel);
+    const sample<Out> *decoded =
+        &staged.samples[(row * RUN_WIDTH + share.first) * channels + share.channel];
     const int64_t to_mask = (args.mask_channel - share.channel) * source.channel_stride;
     const int64_t to_next = share.step * source.texel_stride;
     float sum = 0.0f;
@@ -105,7 +122,8 @@ __device__ __forceinline__ float rows_error(const lk_texture_decode_args &args,
             const sample<Source> *here = expected + y * source.row_stride;
             const float error = lk_sample_to_float(Out, decoded[y * RUN_WIDTH * channels]) -
                                 lk_sample_to_float(Source, __ldg(here));
-            const bool hidden = Masked && lk_sample_to_float(Source, __ldg(here + to_mask)) == 0.0f &&
+            const bool hidden = Masked &&
+                                lk_sample_to_float(Source, __ldg(here + to_mask)) == 0.0f &&
                                 share.channel != args.mask_channel;
             sum = hidden ? sum : fmaf(error, error, sum);
         }
@@ -153,7 +171,8 @@ __device__ __forceinline__ void prefetch_source(const lk_image &source, run_area
     const int x = lane_index() % 8 * 2 + 1, y = lane_index() / 8;
     if (x < area.width && y < area.height) {
         prefetch(static_cast<const char *>(source.data) +
-                 lk_sample_bytes(source.dtype) * lk_image_offset(&source, area.x + x, area.y + y, 0));
+                 lk_sample_bytes(source.dtype) *
+                     lk_image_offset(&source, area.x + x, area.y + y, 0));
     }
 }
 

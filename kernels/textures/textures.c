@@ -119,15 +119,15 @@ static lk_batch draw_batch(const lk_texture_train_args *args, int step) {
 }
 
 /* `update` counts from 1. */
-static lk_adam adam_at(lk_decay decay, float rate, int update) {
+static lk_adam adam_at(lk_betas betas, float rate, int update) {
     const double correction =
-        sqrt(1.0 - pow(decay.variance, update)) / (1.0 - pow(decay.momentum, update));
-    return (lk_adam){decay, (float)(rate * correction), rate};
+        sqrt(1.0 - pow(betas.variance, update)) / (1.0 - pow(betas.momentum, update));
+    return (lk_adam){betas, (float)(rate * correction), rate};
 }
 
 static lk_status train_network(const lk_texture_train_args *args, const training_buffers *buffers,
                                int step, lk_target target) {
-    const float rate = args->schedule[step - args->first_step].network_rate;
+    const lk_schedule_entry entry = args->schedule[step - args->first_step];
     lk_step_network_args update = {
         .partials = buffers->partials,
         .parameters = args->parameters,
@@ -137,7 +137,9 @@ static lk_status train_network(const lk_texture_train_args *args, const training
         .gradient = args->history + (size_t)(step % LK_GRADIENT_HISTORY) * LK_PARAMETERS,
         .totals = args->totals,
         .step = step,
-        .adam = adam_at(args->network_decay, rate, step + 1),
+        .neuron_adam = adam_at(args->network_betas, entry.network_rate, step + 1),
+        .tap_adam = adam_at(args->network_betas, entry.tap_rate, step + 1),
+        .shrink = entry.shrink,
     };
     const lk_gradient_args gradient = {
         .texture = {.width = args->width,
@@ -171,7 +173,7 @@ static lk_status train_latents(const lk_texture_train_args *args, const training
     const lk_step_latents_args update = {
         .latents = buffers->latents,
         .start = epoch == 0,
-        .adam = adam_at(args->latent_decay, entry.latent_rate, lk_max(epoch, 1)),
+        .adam = adam_at(args->latent_betas, entry.latent_rate, lk_max(epoch, 1)),
         .snap = entry.snap,
         .noise = entry.noise,
         .key = lk_random_key(args->seed, (uint32_t)epoch),

@@ -83,14 +83,15 @@ typedef struct {
 LK_API lk_status lk_texture_statistics(const lk_texture_statistics_args *args, lk_target target);
 
 typedef struct {
-    float network_rate, latent_rate;
-    float noise; /* width of the uniform noise on free latents, in quantisation steps */
-    float snap;  /* latents this near a level, in steps, move to it and stay */
+    float network_rate, tap_rate, latent_rate;
+    float shrink; /* the share of every weight that this step takes away: weight decay */
+    float noise;  /* width of the uniform noise on free latents, in quantisation steps */
+    float snap;   /* latents this near a level, in steps, move to it and stay */
 } lk_schedule_entry;
 
 typedef struct {
     float momentum, variance; /* Adam's beta1 and beta2 */
-} lk_decay;
+} lk_betas;
 
 typedef struct {
     double squared_error, texels; /* over all channels, in the batches trained so far */
@@ -120,7 +121,7 @@ typedef struct {
     uint64_t seed;
     int first_step, steps, steps_per_epoch;
     const lk_schedule_entry *schedule; /* [steps], on the host */
-    lk_decay network_decay, latent_decay;
+    lk_betas network_betas, latent_betas;
 } lk_texture_train_args;
 
 /* More tiles than this in one step would lose precision in the GPU's float16 sums. */

@@ -60,9 +60,13 @@ def texture_decode(
     mask_channel: int = ...,
     /,
 ) -> None: ...
-def texture_backward(tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /) -> None: ...
+def texture_backward(
+    tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /
+) -> None: ...
 def texture_backward_workspace() -> int: ...
-def texture_statistics(tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /) -> None: ...
+def texture_statistics(
+    tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /
+) -> None: ...
 def texture_train(
     tensors: tuple[Any, ...],
     stream: Any,
@@ -72,8 +76,8 @@ def texture_train(
     first_step: int,
     steps_per_epoch: int,
     schedule: NDArray[np.float32],
-    network_decay: tuple[float, float],
-    latent_decay: tuple[float, float],
+    network_betas: tuple[float, float],
+    latent_betas: tuple[float, float],
     /,
 ) -> None: ...
 def texture_train_workspace(width: int, height: int, fine: int, coarse: int, /) -> int: ...

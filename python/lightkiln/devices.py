@@ -12,7 +12,13 @@ CPU = -1  # as a device number; GPUs count from 0
 CPU_LEVELS = ("baseline", "x86-64-v3", "x86-64-v4")
 
 CudaStatus = Literal[
-    "ready", "built without CUDA", "no driver", "old driver", "no GPU", "no code for this card", "failed"
+    "ready",
+    "built without CUDA",
+    "no driver",
+    "old driver",
+    "no GPU",
+    "no code for this card",
+    "failed",
 ]
 
 # cudaError_t values
@@ -119,7 +125,11 @@ def _gpu(number: int) -> Gpu:
     if error in _NO_CODE:
         status = "no code for this card"
         arch = "90a" if (major, minor) == (9, 0) else f"{major}{minor}"
-        cure = f"install again with LIGHTKILN_CUDA_ARCHS={arch}" if major >= 8 else "sm_80 is the least"
+        cure = (
+            f"install again with LIGHTKILN_CUDA_ARCHS={arch}"
+            if major >= 8
+            else "sm_80 is the least"
+        )
         detail = f"{name} is sm_{major}{minor} and this build has {_native.CUDA_ARCHS}: {cure}"
     elif error == _PTX_TOO_NEW:
         status, detail = "old driver", f"it cannot compile this build's PTX for {name}: update it"
@@ -136,7 +146,9 @@ def _configure_cpu() -> None:
     level = f"x86-64-{level}" if level in ("v3", "v4") else level
     if level not in offered:
         raise ValueError(f"LIGHTKILN_CPU must be one of {offered} on this CPU, got {level!r}")
-    threads = os.environ.get("LIGHTKILN_NUM_THREADS", "").strip() or str(len(os.sched_getaffinity(0)))
+    threads = os.environ.get("LIGHTKILN_NUM_THREADS", "").strip() or str(
+        len(os.sched_getaffinity(0))
+    )
     if not threads.isdecimal() or int(threads) < 1:
         raise ValueError(f"LIGHTKILN_NUM_THREADS must be a positive integer, got {threads!r}")
     _native.configure_cpu(offered.index(level), min(int(threads), _native.MAX_THREADS))

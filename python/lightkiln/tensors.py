@@ -25,14 +25,23 @@ def numpy_dtype(dtype: object, argument: str = "dtype") -> np.dtype[Any]:
     return result
 
 
-def device_of(tensor: Tensor, argument: str) -> int:
+def require_tensor(tensor: object, argument: str) -> None:
     if not hasattr(tensor, "__dlpack_device__"):
         raise TypeError(f"{argument} must be an array that supports DLPack, got {type(tensor)}")
-    kind, ordinal = tensor.__dlpack_device__()
+
+
+def device_of(tensor: Tensor, argument: str) -> int:
+    require_tensor(tensor, argument)
+    try:
+        kind, ordinal = tensor.__dlpack_device__()
+    except (ValueError, BufferError) as error:
+        raise ValueError(f"{argument} cannot be shared through DLPack: {error}") from error
     return int(ordinal) if kind in _DLPACK_GPUS else CPU
 
 
-def empty(shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Stream = None) -> _native.Array:
+def empty(
+    shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Stream = None
+) -> _native.Array:
     """An uninitialised `lightkiln.Array`."""
     if device != CPU and _framework_is_capturing():
         raise ValueError(
@@ -42,7 +51,9 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Strea
     return _native.empty(shape, dtype, device, stream)
 
 
-def empty_like(like: Tensor, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream = None) -> Tensor:
+def empty_like(
+    like: Tensor, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream = None
+) -> Tensor:
     """An uninitialised tensor in the framework of `like` and on its device."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype)

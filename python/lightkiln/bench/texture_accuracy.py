@@ -20,10 +20,14 @@ from lightkiln.textures.training import Job, Trainer
 # (CPU, GPU). The CPU rounds to float32 and the GPU to float16, at 2^-11 for each of the few dozen
 # roundings on a path through the network.
 _VALUE_TOLERANCE = (2e-6, 3e-3)
-# hardGELU's slope jumps by 1/2 at +-1.5, so an activation rounded across there changes one term by
-# half. About one in a thousand is on the GPU, which leaves a relative error near 1e-2.
-_GRADIENT_TOLERANCE = (1e-5, 3e-2)
+_GRADIENT_TOLERANCE = (1e-5, 4e-3)
+# hardGELU's slope jumps at +-1.5, so a sum that is rounded across there changes a term by half.
+# The backward pass is judged on texels that keep this distance. Training cannot leave texels out,
+# and on the GPU about one sum in a thousand crosses, which costs up to a percent.
+_KINK_MARGIN = (1e-5, 6e-3)
+_LOSS_GRADIENT_TOLERANCE = (1e-5, 2e-2)
 _SUM_TOLERANCE = 1e-5  # float32 sums, on either device
+_SHRINK = 0.01  # weight decay in each probed step
 _RELATIVE = "relative L2"
 
 
@@ -41,7 +45,9 @@ def decoding(case: Case, device: str) -> Iterator[Deviation]:
     else:
         rounding = float(np.finfo(decoded.dtype).eps) / 2
     error = float(np.abs(reference.to_unit(decoded) - exact).max())
-    yield Deviation("textures.decode", str(case), error, rounding + _on(device, _VALUE_TOLERANCE), "largest")
+    yield Deviation(
+        "textures.decode", str(case), error, rounding + _on(device, _VALUE_TOLERANCE), "largest"
+    )
 
 
 def loss(case: Case, device: str) -> Iterator[Deviation]:
@@ -53,7 +59,9 @@ def loss(case: Case, device: str) -> Iterator[Deviation]:
         relative_error(plain.mse, reference.mean_squared_error(plain.image, source)),
         relative_error(
             masked.mse,
-            reference.mean_squared_error(masked.image, source, valid=valid, mask_channel=texture.alpha_channel),
+            reference.mean_squared_error(
+                masked.image, source, valid=valid, mask_channel=texture.alpha_channel
+            ),
         ),
     )
     yield Deviation("textures.compare", str(case), error, _SUM_TOLERANCE, _RELATIVE)
@@ -67,6 +75,7 @@ def _parameter_error(vector: NDArray[np.float32], expected: reference.Gradients)
 def backward(case: Case, device: str) -> Iterator[Deviation]:
     model, number = case.model(), device_number(device)
     gradient = np.random.default_rng(2).uniform(-1, 1, case.source().shape).astype(np.float32)
+    gradient[reference.kink_distance(as_reference(model)) < _on(device, _KINK_MARGIN)] = 0
     grids = [quantization.unpack_latents(grid) for grid in (model.fine, model.coarse)]
     weights = quantization.real_weights(model.weights, model.weight_scales)
     inputs = (*grids, model.taps.astype(np.float32), weights, model.biases, gradient)
@@ -78,16 +87,27 @@ def backward(case: Case, device: str) -> Iterator[Deviation]:
 
     fine, coarse, rest = (output.numpy() for output in outputs)
     expected = reference.backward(as_reference(model), gradient)
-    errors = (relative_error(fine, expected.fine), relative_error(coarse, expected.coarse), _parameter_error(rest, expected))
-    yield Deviation("textures.backward", str(case), float(np.max(errors)), _on(device, _GRADIENT_TOLERANCE), _RELATIVE)
+    errors = (
+        relative_error(fine, expected.fine),
+        relative_error(coarse, expected.coarse),
+        _parameter_error(rest, expected),
+    )
+    yield Deviation(
+        "textures.backward",
+        str(case),
+        float(np.max(errors)),
+        _on(device, _GRADIENT_TOLERANCE),
+        _RELATIVE,
+    )
 
 
 class _Probe(Recipe):
     """Two steps that can be watched from outside. The first scatters the latents and snaps them
     to levels, where their codes tell their values. The second moves each by one level."""
 
-    def schedule(self, first: int, end: int, steps: int) -> NDArray[np.float32]:
-        table = [[self.network_rate, 0.45, 0, 1], [self.network_rate, layout.LATENT_STEP, 0, 0]]
+    def schedule(self, first: int, end: int, steps: int, epochs: float) -> NDArray[np.float32]:
+        rates = (self.network_rate, self.tap_rate)
+        table = [[*rates, 0.45, _SHRINK, 0, 1], [*rates, layout.LATENT_STEP, _SHRINK, 0, 0]]
         return np.array(table[first:end], np.float32)
 
 
@@ -109,7 +129,7 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
         weight_format=case.weights,
         steps=2,
         seed=0,
-        recipe=_Probe(network_rate=0.02, latent_decay=(0, 0)),
+        recipe=_Probe(network_rate=0.02, tap_rate=0.01, latent_betas=(0, 0)),
     )
     trainer = Trainer(job)
     trainer.advance(1)
@@ -119,15 +139,29 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     weights, taps, biases = layout.split_parameters(before[0])
     grids = {name: getattr(trainer, name).numpy().copy() for name in ("fine", "coarse")}
     model = replace(
-        as_reference(case.model()), **grids, taps=taps, weights=weights, weight_scales=np.ones(layout.NEURONS), biases=biases, ranges=ranges
+        as_reference(case.model()),
+        **grids,
+        taps=taps,
+        weights=weights,
+        weight_scales=np.ones(layout.NEURONS),
+        biases=biases,
+        ranges=ranges,
     )
     trainer.advance(2)
 
     mask = None if job.mask_channel < 0 else job.mask_channel
-    expected = reference.backward(model, gains * reference.training_error(model, source, mask_channel=mask))
+    expected = reference.backward(
+        model, gains * reference.training_error(model, source, mask_channel=mask)
+    )
     gradient = trainer.history.numpy()[1]
-    tolerance = _on(device, _GRADIENT_TOLERANCE)
-    yield Deviation("textures.loss_gradient", str(case), _parameter_error(gradient, expected), tolerance, _RELATIVE)
+    tolerance = _on(device, _LOSS_GRADIENT_TOLERANCE)
+    yield Deviation(
+        "textures.loss_gradient",
+        str(case),
+        _parameter_error(gradient, expected),
+        tolerance,
+        _RELATIVE,
+    )
 
     moved = trainer.parameters.numpy() - before[0]
     error = relative_error(moved, _network_update(before, gradient, bases, job.recipe))
@@ -137,14 +171,21 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     wrong = total = 0.0
     for name, grid in grids.items():
         slope = getattr(expected, name)
-        move = reference.unpack_latents(getattr(trainer, name).numpy()) - reference.unpack_latents(grid)
+        move = reference.unpack_latents(getattr(trainer, name).numpy()) - reference.unpack_latents(
+            grid
+        )
         wrong += np.abs(slope)[move != -np.sign(slope) * layout.LATENT_STEP].sum()
         total += np.abs(slope).sum()
-    yield Deviation("textures.latent_step", str(case), float(wrong / (total or 1)), 1e-3, "share of wrong moves")
+    yield Deviation(
+        "textures.latent_step", str(case), float(wrong / (total or 1)), 1e-3, "share of wrong moves"
+    )
 
 
 def _network_update(
-    before: NDArray[np.float32], gradient: NDArray[np.float32], bases: NDArray[np.float32], recipe: Recipe
+    before: NDArray[np.float32],
+    gradient: NDArray[np.float32],
+    bases: NDArray[np.float32],
+    recipe: Recipe,
 ) -> NDArray[Any]:
     """The reference's change to the parameter vector; `before` holds it and both moments."""
     weights, taps, biases = layout.split_parameters(np.arange(layout.PARAMETERS))
@@ -157,11 +198,12 @@ def _network_update(
             state,
             gradient[entries].astype(np.float64),
             basis.astype(np.float64),
-            rate=recipe.network_rate,
-            decay=recipe.network_decay,
+            rate=recipe.network_rate if len(basis) > 1 else recipe.tap_rate,
+            betas=recipe.network_betas,
             update=2,
         )
         update[entries] = after.parameters - state.parameters
+    update[weights] -= _SHRINK * before[0, weights]
     return update
 
 

@@ -34,7 +34,9 @@ class Case:
         ranges = random.uniform([0.15, 0.4, -0.1, 0.8], [0.3, 0.6, 0.2, 1.1], (self.channels, 4))
 
         def grid(cell: int, features: int) -> NDArray[np.uint8]:
-            return random.integers(0, 256, layout.grid_shape(self.size, cell, features // 2), np.uint8)
+            return random.integers(
+                0, 256, layout.grid_shape(self.size, cell, features // 2), np.uint8
+            )
 
         return Model(
             self.size,
@@ -54,7 +56,9 @@ class Case:
         shape = (self.size[1], self.size[0], self.channels)
         values = np.random.default_rng(seed + 1).uniform(-0.25, 1.25, shape).clip(0, 1)
         dtype = np.dtype(self.dtype)
-        return (np.rint(values * np.iinfo(dtype).max) if dtype.kind == "u" else values).astype(dtype)
+        return (np.rint(values * np.iinfo(dtype).max) if dtype.kind == "u" else values).astype(
+            dtype
+        )
 
 
 def as_reference(model: Model) -> reference.Model:

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,11 @@ ORIGINAL = {
 _HEADLINE = ("FlightHelmet", 5.0)
 _ORIGINAL_DECODE_MS, _ORIGINAL_LOSS_MS = 0.643, 0.849
 # The start of the SHA-256 of the texels that those figures were measured on.
-_DIGESTS = {"FlightHelmet": "7807b43ceee9c15b", "ChessKing": "5e0ee0d009b5fb69", "Fence007A": "ce6bb838a6376aa6"}
+_DIGESTS = {
+    "FlightHelmet": "7807b43ceee9c15b",
+    "ChessKing": "5e0ee0d009b5fb69",
+    "Fence007A": "ce6bb838a6376aa6",
+}
 _FORWARD_FLOPS = 2 * layout.NEURONS * layout.WIDTH  # a texel; training takes three times as many
 
 
@@ -88,13 +92,17 @@ def _against_original(device: str, folder: Path) -> Iterator[Figure]:
         if (name, bits) == _HEADLINE:
             yield from _headline(run, materials[name], original)
     if len(gains) == len(ORIGINAL):
-        yield Figure("textures.gain_db", min(gains), 0, note="worst of six, in no more bytes or time")
+        yield Figure(
+            "textures.gain_db", min(gains), 0, note="worst of six, in no more bytes or time"
+        )
 
 
 def _headline(run: _Run, material: textures.Material, original: Outcome) -> Iterator[Figure]:
     def match(name: str, run: _Run) -> Figure:
         note = f"{run.steps} steps end at {run.outcome.psnr:.2f} dB"
-        return Figure(f"textures.{name}", run.outcome.seconds, original.seconds, _training_floor(run), note)
+        return Figure(
+            f"textures.{name}", run.outcome.seconds, original.seconds, _training_floor(run), note
+        )
 
     if run.outcome.psnr >= original.psnr:
         yield match("match_s", run)
@@ -106,7 +114,9 @@ def _headline(run: _Run, material: textures.Material, original: Outcome) -> Iter
             shortest = shorter
         yield match("shortest_match_s", shortest)
     yield Figure("textures.memory_gb", run.memory_bytes / 1e9)
-    yield from _decoding("textures.", run.texture, material.texels, (_ORIGINAL_DECODE_MS, _ORIGINAL_LOSS_MS))
+    yield from _decoding(
+        "textures.", run.texture, material.texels, (_ORIGINAL_DECODE_MS, _ORIGINAL_LOSS_MS)
+    )
 
 
 def _on_generated(device: str, side: int) -> Iterator[Figure]:
@@ -129,7 +139,11 @@ def _compress(material: textures.Material, bits: float, steps: int | None, devic
 
     idle, start = in_use(), time.perf_counter()
     texture = textures.compress(
-        material, bits, steps, device=device, progress=lambda now: reports.append((now.steps, in_use()))
+        material,
+        bits,
+        steps,
+        device=device,
+        progress=lambda now: reports.append((now.steps, in_use())),
     )
     seconds = time.perf_counter() - start
     with tempfile.TemporaryDirectory() as folder:
@@ -148,7 +162,10 @@ def _training_floor(run: _Run) -> float:
 
 
 def _decoding(
-    prefix: str, texture: Texture, texels: NDArray[Any], originals: tuple[float | None, float | None]
+    prefix: str,
+    texture: Texture,
+    texels: NDArray[Any],
+    originals: tuple[float | None, float | None],
 ) -> Iterator[Figure]:
     number, half = device_number(texture.device), np.dtype(np.float16)
     source = _native.upload((texels / 255).astype(half), number)
@@ -160,7 +177,9 @@ def _decoding(
     }
     expected = texture.to("cpu").decode(dtype=np.float32).numpy()
     flops = _FORWARD_FLOPS * texture.size[0] * texture.size[1]
-    for passes, ((name, call), original) in enumerate(zip(calls.items(), originals, strict=True), 1):
+    for passes, ((name, call), original) in enumerate(
+        zip(calls.items(), originals, strict=True), 1
+    ):
         milliseconds = median_milliseconds(call, texture.device)
         _require(relative_error(out.numpy(), expected) < 1e-3, "the decoded texels are wrong")
         floor = 1000 * floor_seconds(flops, passes * out.nbytes + texture.nbytes)
@@ -177,9 +196,15 @@ def _cpu_ratios(texture: Texture, material: textures.Material) -> Iterator[Figur
     def train_epoch_ms() -> float:
         return 1000 * _compress(material, 5.0, steps, "cpu").outcome.seconds / epochs
 
-    twins = {
-        "decode": (lambda: median_milliseconds(texture.decode, "cpu"), lambda: reference.decode(model, np.uint8)),
-        "train": (train_epoch_ms, lambda: reference.backward(model, reference.training_error(model, material.texels))),
+    twins: dict[str, tuple[Callable[[], float], Callable[[], object]]] = {
+        "decode": (
+            lambda: median_milliseconds(texture.decode, "cpu"),
+            lambda: reference.decode(model, np.uint8),
+        ),
+        "train": (
+            train_epoch_ms,
+            lambda: reference.backward(model, reference.training_error(model, material.texels)),
+        ),
     }
     level, _, threads = _native.cpu_state()
     for name, (milliseconds, twin) in twins.items():

@@ -23,14 +23,14 @@ def adam_step(
     basis: NDArray[np.float64],
     *,
     rate: float,
-    decay: tuple[float, float],
+    betas: tuple[float, float],
     update: int,
 ) -> AdamState:
     """One step for every row. The columns of `basis` [N, N] are the directions that Adam scales
     on their own, so the identity gives plain Adam. No step along one exceeds `rate`.
     `update` counts from 1."""
-    momentum = decay[0] * state.momentum + (1 - decay[0]) * gradient
-    variance = decay[1] * state.variance + (1 - decay[1]) * ((gradient @ basis) ** 2 + EPSILON**2)
-    correction = np.sqrt(1 - decay[1] ** update) / (1 - decay[0] ** update)
+    momentum = betas[0] * state.momentum + (1 - betas[0]) * gradient
+    variance = betas[1] * state.variance + (1 - betas[1]) * ((gradient @ basis) ** 2 + EPSILON**2)
+    correction = np.sqrt(1 - betas[1] ** update) / (1 - betas[0] ** update)
     step = correction * (momentum @ basis) / (np.sqrt(variance) + EPSILON)
     return AdamState(state.parameters - rate * step.clip(-1, 1) @ basis.T, momentum, variance)

@@ -97,6 +97,14 @@ def network_output(model: Model) -> Floats:
         return last.apply(hidden)
 
 
+def kink_distance(model: Model) -> Floats:
+    """[H, W]: how near any hidden sum comes to +-1.5, where hardGELU's slope jumps by 1/2."""
+    first, second, _ = _layers(model)
+    first_sums = first.apply(_network_input(model))
+    sums = np.concatenate([first_sums, second.apply(_hard_gelu(first_sums))], axis=-1)
+    return np.asarray(np.abs(np.abs(sums) - 1.5).min(axis=-1))
+
+
 def decode(model: Model, dtype: DTypeLike) -> NDArray[Any]:
     """The texels [H, W, C] (steps 1 to 6) as uint8, uint16, float16, float32 or float64."""
     dtype = np.dtype(dtype)

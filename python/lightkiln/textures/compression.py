@@ -90,7 +90,9 @@ def compress(
 
     ranges = _channel_ranges(texels, home, stream if home == target else None, labels)
     if home != target:
-        texels = _native.upload(texels if isinstance(texels, np.ndarray) else np.from_dlpack(texels), target)
+        texels = _native.upload(
+            texels if isinstance(texels, np.ndarray) else np.from_dlpack(texels), target
+        )
     trainer = Trainer(
         Job(
             source=texels,
@@ -100,7 +102,9 @@ def compress(
             features=features,
             ranges=ranges,
             gains=_gains(ranges, importance),
-            mask_channel=labels.alpha_channel if ignore_masked and labels.alpha_channel is not None else -1,
+            mask_channel=labels.alpha_channel
+            if ignore_masked and labels.alpha_channel is not None
+            else -1,
             weight_format=weights,
             steps=int(steps),
             seed=int(seed),
@@ -118,7 +122,9 @@ def compress(
 
 def _check_integer(name: str, value: Any, least: int, most: int) -> None:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ValueError(f"compress: {name} must be an integer from {least} to {most}, got {value!r}")
+        raise ValueError(
+            f"compress: {name} must be an integer from {least} to {most}, got {value!r}"
+        )
 
 
 def _labels(material: Material | Tensor, channels: int, alpha_channel: int | None) -> Labels:
@@ -138,7 +144,9 @@ def _importance(
     importance = np.ones(len(labels.channels))
     if isinstance(weights, Mapping):
         spans = {entry.name: slice(entry.first, entry.first + entry.count) for entry in labels.maps}
-        spans |= {name: slice(c, c + 1) for c, name in enumerate(labels.channels) if name not in spans}
+        spans |= {
+            name: slice(c, c + 1) for c, name in enumerate(labels.channels) if name not in spans
+        }
         if unknown := [name for name in weights if name not in spans]:
             raise ValueError(
                 f"compress: channel_weights names {unknown[0]!r}; the names are {', '.join(spans)}"
@@ -156,7 +164,9 @@ def _importance(
     return importance
 
 
-def _channel_ranges(texels: Tensor, device: int, stream: Stream, labels: Labels) -> NDArray[np.float32]:
+def _channel_ranges(
+    texels: Tensor, device: int, stream: Stream, labels: Labels
+) -> NDArray[np.float32]:
     """Scale, bias, low and high that give each channel zero mean and about unit spread."""
     height, width, channels = map(int, texels.shape)
     bands = empty((_native.STATISTICS_BANDS, channels, 4), np.dtype(np.float64), device, stream)

@@ -31,7 +31,7 @@ class Conditioner:
     def __init__(self, weight_format: WeightFormat) -> None:
         self._format = weight_format
         self._covariances = np.zeros((len(layout.LAYER_ROWS), _INPUTS, _INPUTS))
-        self._gradients = np.zeros((1, layout.NEURONS, _INPUTS))
+        self._gradients = np.zeros((layout.NEURONS, 1, _INPUTS))  # recent ones, by neuron
         self.frozen = 0  # the weights of this many inputs are rounded, in every layer
         self.scales = np.ones(layout.NEURONS, np.float32)
 
@@ -41,10 +41,11 @@ class Conditioner:
 
     def observe(self, history: NDArray[np.float32]) -> None:
         """Take in recent gradients, [steps, PARAMETERS]. Older ones fade."""
-        self._gradients = _neurons(history)
+        self._gradients = np.ascontiguousarray(_neurons(history).swapaxes(0, 1))
         for covariance, rows in zip(self._covariances, layout.LAYER_ROWS, strict=True):
-            samples = self._gradients[:, rows].reshape(-1, _INPUTS)
-            recent = samples.T @ samples
+            # Many small products, as a large one would wake BLAS's threads, which then spin
+            # against the kernels' own.
+            recent = (self._gradients[rows].swapaxes(1, 2) @ self._gradients[rows]).sum(axis=0)
             covariance += recent / max(np.trace(recent), 1e-30)
             covariance /= 2
 
@@ -56,7 +57,9 @@ class Conditioner:
         for covariance, rows in zip(self._covariances, layout.LAYER_ROWS, strict=True):
             free, scales = neurons[rows, self.frozen :], self.scales[rows]
             hessian = covariance[self.frozen :, self.frozen :]
-            hessian = hessian + np.eye(len(hessian)) * (_DAMPING * np.trace(covariance) / _INPUTS + 1e-12)
+            hessian = hessian + np.eye(len(hessian)) * (
+                _DAMPING * np.trace(covariance) / _INPUTS + 1e-12
+            )
             spread = np.linalg.cholesky(np.linalg.inv(hessian)).T
             for i in range(frozen - self.frozen):
                 stored = quantization.store_weights(free[:, i, None], scales, self._format)
@@ -76,6 +79,7 @@ class Conditioner:
         free = slice(self.frozen, None)
         for layer, rows in enumerate(layout.LAYER_ROWS):
             basis[layer, free, free] = np.linalg.eigh(self._covariances[layer, free, free])[1]
-            squares[rows] = np.square(self._gradients[:, rows] @ basis[layer]).mean(axis=0)
+            along = self._gradients[rows] @ basis[layer]
+            squares[rows] = np.einsum("nsk,nsk->nk", along, along) / along.shape[1]
         _set_neurons(variance, weight * squares)
         return basis.astype(np.float32)

@@ -33,7 +33,9 @@ class Labels:
         if len(self.channels) != count or not all(isinstance(name, str) for name in self.channels):
             raise ValueError(f"channels must be {count} names, got {self.channels}")
         for entry in self.maps:
-            kinds = tuple(map(type, (entry.name, entry.first, entry.count, entry.srgb, entry.source)))
+            kinds = tuple(
+                map(type, (entry.name, entry.first, entry.count, entry.srgb, entry.source))
+            )
             if kinds != (str, int, int, bool, str) or not 1 <= entry.count <= MAX_MAP_CHANNELS:
                 raise ValueError(f"a map is malformed: {entry}")
         covered = sorted(entry.first + at for entry in self.maps for at in range(entry.count))

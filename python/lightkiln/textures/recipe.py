@@ -14,14 +14,19 @@ _MAX_STEP_TILES = 4224  # what the kernels accept
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The settings of a run. Phases are fractions of it."""
+    """The settings of a run. Phases are fractions of it.
 
-    network_rate: float = 0.02
-    latent_rate: float = 0.2
-    network_decay: tuple[float, float] = (0.95, 0.99)  # Adam's beta1 and beta2
-    latent_decay: tuple[float, float] = (0.6, 0.99)
-    noise: float = 0.7  # on latents not yet rounded, in quantisation steps
-    latent_rounding: tuple[float, float] = (0.7, 0.97)  # the first and the last latent freezes
+    Rates are peaks for a run of 1000 epochs; shorter runs raise them and longer ones lower them.
+    """
+
+    network_rate: float = 0.017
+    tap_rate: float = 0.015
+    latent_rate: float = 0.44
+    weight_decay: float = 0.02  # times the network's rate, until weights are rounded
+    network_betas: tuple[float, float] = (0.92, 0.9)
+    latent_betas: tuple[float, float] = (0.66, 0.8)
+    noise: float = 1.05  # on latents at the start, in quantisation steps; it fades to 0
+    latent_rounding: tuple[float, float] = (0.82, 0.97)  # the first and the last latent freezes
     weight_rounding: tuple[float, float] = (0.8, 0.94)
     step_tiles: int = 2112  # most 8x8 tiles in a step: 16 for each multiprocessor of an H100
 
@@ -31,10 +36,16 @@ class Recipe:
             if field.name == "step_tiles":
                 fits = type(value) is int and 1 <= value <= _MAX_STEP_TILES
                 wanted = f"an integer from 1 to {_MAX_STEP_TILES}"
-            elif field.name.endswith("_decay"):
-                fits, wanted = len(value) == 2 and all(0 <= v < 1 for v in value), "two values in [0, 1)"
+            elif field.name.endswith("_betas"):
+                fits, wanted = (
+                    len(value) == 2 and all(0 <= v < 1 for v in value),
+                    "two values in [0, 1)",
+                )
             elif field.name.endswith("_rounding"):
-                fits, wanted = len(value) == 2 and 0 <= value[0] < value[1] <= 1, "a phase in [0, 1]"
+                fits, wanted = (
+                    len(value) == 2 and 0 <= value[0] < value[1] <= 1,
+                    "a phase in [0, 1]",
+                )
             else:
                 fits, wanted = 0 <= value < math.inf, "finite and not negative"
             if not fits:
@@ -47,24 +58,30 @@ class Recipe:
         return max(-(-tiles // self.step_tiles), min(16, tiles // 16, steps // 200))
 
     def default_steps(self, size: tuple[int, int], on_gpu: bool) -> int:
+        """Whole epochs: more on a GPU, and more for small images, where they cost little."""
         tiles = _tiles(size)
         if on_gpu:
-            epochs = np.clip(3000 * 65536 / tiles, 1000, 3000)
+            epochs = np.clip(1500 * math.sqrt(65536 / tiles), 1000, 4000)
         else:
             epochs = np.clip(150 * math.sqrt(65536 / tiles), 60, 600)
         return int(epochs) * self.steps_per_epoch(size, MAX_STEPS)
 
-    def schedule(self, first: int, end: int, steps: int) -> NDArray[np.float32]:
-        """For steps `first` to `end` - 1: the network's rate, the latents', noise and snap."""
+    def schedule(self, first: int, end: int, steps: int, epochs: float) -> NDArray[np.float32]:
+        """For steps `first` to `end` - 1: the three rates, shrink, noise and snap."""
         step = np.arange(first, end)
         done = step / steps
         warm = np.minimum(1, (step + 1) / min(80, steps / 10))
         begin, finish = self.latent_rounding
         rounded = np.clip((done - begin) / (finish - begin), 0, 1)
+        haste = np.clip((1000 / epochs) ** 0.25, 0.5, 1.6)
+        cosine = haste * warm * (1 + np.cos(np.pi * done)) / 2
+        shrinking = step < int(self.weight_rounding[0] * steps)
         columns = (
-            self.network_rate * warm * (1 + np.cos(np.pi * done)) / 2,
-            self.latent_rate * (1 - done),
-            np.full(len(step), self.noise),
+            self.network_rate * cosine,
+            self.tap_rate * cosine,
+            self.latent_rate * haste * (1 - done) ** 1.3,
+            self.weight_decay * self.network_rate * cosine * shrinking,
+            self.noise * (1 - done),
             np.where(rounded < 1, 0.5 * rounded**3, 1),
         )
         return np.stack(columns, axis=1).astype(np.float32)

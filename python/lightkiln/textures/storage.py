@@ -28,9 +28,11 @@ def serialize(model: Model) -> bytes:
         "size": model.size,
         "dtype": np.dtype(model.dtype).name,
         **asdict(model.labels),
-        "crc32": _checksum(tensors),
     }
-    return safetensors.numpy.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
+    text = json.dumps(header, separators=(",", ":"))
+    return safetensors.numpy.save(
+        tensors | {"crc32": _checksum(text, tensors)}, {_HEADER_KEY: text}
+    )
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -60,7 +62,8 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 
 def _parse(path: Path) -> Model:
     with safetensors.safe_open(path, "numpy") as file:
-        header = json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}"))
+        text = (file.metadata() or {}).get(_HEADER_KEY, "{}")
+        header = json.loads(text)
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise ValueError("it is not a lightkiln texture")
         if header["version"] != VERSION:
@@ -69,15 +72,15 @@ def _parse(path: Path) -> Model:
                 "upgrade lightkiln"
             )
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    if _checksum(tensors) != header["crc32"]:
+    if not np.array_equal(tensors.pop("crc32"), _checksum(text, tensors)):
         raise ValueError("it is damaged: the checksum does not match")
     maps = tuple(Map(**entry) for entry in header["maps"])
     labels = Labels(tuple(header["channels"]), maps, header["alpha_channel"])
     return Model(tuple(header["size"]), np.dtype(str(header["dtype"])), labels, **tensors)
 
 
-def _checksum(tensors: dict[str, NDArray[Any]]) -> int:
-    checksum = 0
+def _checksum(header: str, tensors: dict[str, NDArray[Any]]) -> NDArray[np.uint32]:
+    checksum = zlib.crc32(header.encode())
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].data, checksum)
-    return checksum
+    return np.array([checksum], np.uint32)

@@ -36,7 +36,9 @@ def brick_wall(side: int = 256, seed: int = 0) -> Material:
     along = (x + course % 2) / 2
     to_joint = np.minimum(0.5 - abs(y % 1 - 0.5), 1 - 2 * abs(along % 1 - 0.5)) + 0.02 * wear
     brick = np.clip((to_joint - 0.06) / 0.06, 0, 1)
-    tone = random.uniform(0.7, 1.15, (courses, courses // 2))[course, along.astype(int) % (courses // 2)]
+    tone = random.uniform(0.7, 1.15, (courses, courses // 2))[
+        course, along.astype(int) % (courses // 2)
+    ]
 
     height = 0.25 + 0.45 * brick + 0.03 * wear + 0.012 * grain
     slope = [np.roll(height, 1, axis) - np.roll(height, -1, axis) for axis in (1, 0)]

@@ -10,7 +10,7 @@ import numpy as np
 from lightkiln import _native
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.metrics import psnr
-from lightkiln.tensors import Stream, Tensor, device_of, empty, empty_like, numpy_dtype
+from lightkiln.tensors import Stream, Tensor, empty, empty_like, numpy_dtype, require_tensor
 from lightkiln.textures import layout, storage
 from lightkiln.textures.material import Map, Material
 from lightkiln.textures.model import Model
@@ -29,7 +29,9 @@ class Comparison:
         the GPU."""
         if isinstance(channels, Map):
             channels = range(channels.first, channels.first + channels.count)
-        chosen = [c for c in (range(len(self.valid)) if channels is None else channels) if self.valid[c]]
+        chosen = [
+            c for c in (range(len(self.valid)) if channels is None else channels) if self.valid[c]
+        ]
         if not chosen:
             raise ValueError("psnr: none of these channels was measured")
         mse = self.mse.numpy() if isinstance(self.mse, _native.Array) else self.mse
@@ -122,7 +124,9 @@ class Texture:
         dtype = self._result_dtype("decode", level, dtype, out)
         if out is None:
             out = empty(self.shape, dtype, self._device, stream)
-        _native.texture_decode((*self._tensors, None, out, None), stream, self._dimensions, "decode")
+        _native.texture_decode(
+            (*self._tensors, None, out, None), stream, self._dimensions, "decode"
+        )
         return out
 
     def compare(
@@ -146,7 +150,7 @@ class Texture:
         copied to the texture's device; any other tensor must be there already.
         """
         source = source.texels if isinstance(source, Material) else source
-        device_of(source, "compare: source")
+        require_tensor(source, "compare: source")
         if dtype is None and out is None:
             dtype = _texel_dtype(source.dtype, "compare: source's dtype")
         dtype = self._result_dtype("compare", level, dtype, out)
@@ -156,7 +160,9 @@ class Texture:
             raise ValueError(f"compare: valid must be {count} booleans, got {valid}")
         if ignore_masked and self.alpha_channel is None:
             raise ValueError("compare: ignore_masked needs a texture with an alpha channel")
-        mask_channel = self.alpha_channel if ignore_masked and self.alpha_channel is not None else -1
+        mask_channel = (
+            self.alpha_channel if ignore_masked and self.alpha_channel is not None else -1
+        )
 
         uploaded = type(source) is np.ndarray and self._device != CPU
         if uploaded:
@@ -175,7 +181,7 @@ class Texture:
         if level != 0:
             raise ValueError(f"{operation}: level must be 0, as there are no mips, got {level!r}")
         if out is not None:
-            device_of(out, f"{operation}: out")
+            require_tensor(out, f"{operation}: out")
         if dtype is None:
             return self.dtype
         asked = _texel_dtype(dtype, f"{operation}: dtype")

@@ -18,7 +18,7 @@ from lightkiln.textures.recipe import Recipe
 
 _BYTES = np.dtype(np.uint8)
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
-_BASIS_UPDATES = 12  # evenly spaced, after a doubling series at the start
+_BASIS_UPDATES = 10  # evenly spaced, after a doubling series at the start
 _ROUNDING_STAGES = 4
 
 
@@ -45,14 +45,18 @@ class Trainer:
         self._conditioner = Conditioner(job.weight_format)
         self._workspace = self._bytes((_native.texture_train_workspace(*job.size, *job.features),))
         self.fine = self._bytes(layout.grid_shape(job.size, layout.FINE_CELL, job.features[0] // 2))
-        self.coarse = self._bytes(layout.grid_shape(job.size, layout.COARSE_CELL, job.features[1] // 2))
+        self.coarse = self._bytes(
+            layout.grid_shape(job.size, layout.COARSE_CELL, job.features[1] // 2)
+        )
         self._ranges, self._gains = self._upload(job.ranges), self._upload(job.gains)
         self.parameters = self._upload(layout.first_parameters(len(job.gains), job.seed))
         self.moments = self._upload(np.zeros((2, layout.PARAMETERS), np.float32))
         self.basis = self._upload(Conditioner.first_basis())
-        self.history = self._upload(np.zeros((_native.GRADIENT_HISTORY, layout.PARAMETERS), np.float32))
+        self.history = self._upload(
+            np.zeros((_native.GRADIENT_HISTORY, layout.PARAMETERS), np.float32)
+        )
         self.totals = self._upload(np.zeros(4))  # squared error, texels, skipped steps, scratch
-        self._caution = 1.0  # scales the network's rate
+        self._caution = 1.0  # scales the rates of the network and the taps
         self._checkpoint = (0, 0.0, self.parameters.numpy().copy())  # step, skipped, parameters
 
     def _bytes(self, shape: tuple[int, ...]) -> _native.Array:
@@ -64,8 +68,9 @@ class Trainer:
     def advance(self, end: int) -> None:
         """Enqueue the steps up to `end`."""
         job, recipe = self.job, self.job.recipe
-        schedule = recipe.schedule(self.step, end, job.steps)
-        schedule[:, 0] *= self._caution
+        per_epoch = recipe.steps_per_epoch(job.size, job.steps)
+        schedule = recipe.schedule(self.step, end, job.steps, job.steps / per_epoch)
+        schedule[:, :2] *= self._caution
         tensors = (
             *(self.fine, self.coarse, job.source, self._ranges, self._gains, self.parameters),
             *(self.moments, self.basis, self.history, self.totals, self._workspace),
@@ -77,10 +82,10 @@ class Trainer:
             job.mask_channel,
             job.seed,
             self.step,
-            recipe.steps_per_epoch(job.size, job.steps),
+            per_epoch,
             schedule,
-            recipe.network_decay,
-            recipe.latent_decay,
+            recipe.network_betas,
+            recipe.latent_betas,
         )
         self.step = end
 
@@ -102,7 +107,7 @@ class Trainer:
             self._conditioner.round_weights(parameters, frozen)
         self._checkpoint = (self.step, skipped, parameters.copy())
         self.parameters = self._upload(parameters)
-        weight = 1 - self.job.recipe.network_decay[1] ** self.step
+        weight = 1 - self.job.recipe.network_betas[1] ** self.step
         self.basis = self._upload(self._conditioner.basis(moments[1], weight))
         self.moments = self._upload(moments)
 

@@ -21,7 +21,14 @@ def _plain(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 @torch.library.custom_op("lightkiln::texture_decode", mutates_args=())
 def decode(
-    fine: Tensor, coarse: Tensor, taps: Tensor, weights: Tensor, biases: Tensor, width: int, height: int, channels: int
+    fine: Tensor,
+    coarse: Tensor,
+    taps: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    width: int,
+    height: int,
+    channels: int,
 ) -> Tensor:
     """The network's output at every texel, float32 [H, W, C], with non-finite values zeroed.
 
@@ -29,7 +36,9 @@ def decode(
     """
     check_dimensions((width, height), channels)
     if not (fine.is_floating_point() and weights.is_floating_point()):
-        raise ValueError(f"decode: fine and weights must be float32, got {fine.dtype} and {weights.dtype}")
+        raise ValueError(
+            f"decode: fine and weights must be float32, got {fine.dtype} and {weights.dtype}"
+        )
     out = fine.new_empty((height, width, channels), dtype=torch.float32)
     tensors = (*_plain(fine, coarse, taps, weights), None, *_plain(biases), None, None, out, None)
     _native.texture_decode(tensors, None, (width, height, channels), "decode")
@@ -38,7 +47,14 @@ def decode(
 
 @decode.register_fake
 def _(
-    fine: Tensor, coarse: Tensor, taps: Tensor, weights: Tensor, biases: Tensor, width: int, height: int, channels: int
+    fine: Tensor,
+    coarse: Tensor,
+    taps: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    width: int,
+    height: int,
+    channels: int,
 ) -> Tensor:
     return fine.new_empty((height, width, channels), dtype=torch.float32)
 
@@ -67,8 +83,14 @@ def _(
     return _empty_gradients(gradient, fine, coarse)
 
 
-def _empty_gradients(gradient: Tensor, fine: Tensor, coarse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return gradient.new_empty(fine.shape), gradient.new_empty(coarse.shape), gradient.new_empty(layout.PARAMETERS)
+def _empty_gradients(
+    gradient: Tensor, fine: Tensor, coarse: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return (
+        gradient.new_empty(fine.shape),
+        gradient.new_empty(coarse.shape),
+        gradient.new_empty(layout.PARAMETERS),
+    )
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -130,7 +152,8 @@ class NeuralTexture(nn.Module):
         self.coarse = grid(layout.COARSE_CELL, features[1])
         vector = layout.first_parameters(channels, seed=int(torch.randint(2**31, (), device="cpu")))
         self.weights, self.taps, self.biases = (
-            nn.Parameter(torch.tensor(part, device=device)) for part in layout.split_parameters(vector)
+            nn.Parameter(torch.tensor(part, device=device))
+            for part in layout.split_parameters(vector)
         )
         unit_interval = [0.25, 0.5, -torch.inf, torch.inf]
         self.register_buffer("ranges", torch.tensor([unit_interval] * channels, device=device))
@@ -139,7 +162,13 @@ class NeuralTexture(nn.Module):
     def from_texture(cls, texture: Texture, *, rounding: Rounding = "nearest") -> Self:
         """Continue from a compressed texture, on its device."""
         model = texture.model
-        module = cls(model.size, len(texture.channels), features=model.features, rounding=rounding, device=texture.device)
+        module = cls(
+            model.size,
+            len(texture.channels),
+            features=model.features,
+            rounding=rounding,
+            device=texture.device,
+        )
         module.labels, module.texel_dtype = model.labels, texture.dtype
         state = {
             "fine": quantization.unpack_latents(model.fine),
@@ -155,7 +184,9 @@ class NeuralTexture(nn.Module):
     def to_texture(self, weights: WeightFormat = "float16") -> Texture:
         """Round the latents and the weights, for saving or fast decoding."""
         quantization.check_weight_format(weights)
-        state = {name: value.float().cpu().numpy().copy() for name, value in self.state_dict().items()}
+        state = {
+            name: value.float().cpu().numpy().copy() for name, value in self.state_dict().items()
+        }
         for name, values in state.items():
             if name != "ranges" and not np.isfinite(values).all():
                 raise ValueError(f"to_texture: {name} holds values that are not finite")

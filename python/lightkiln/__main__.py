@@ -1,0 +1,3 @@
+from lightkiln.cli import main
+
+main()

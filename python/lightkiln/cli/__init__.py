@@ -1,0 +1,38 @@
+"""The `lightkiln` command."""
+
+import sys
+import warnings
+
+import typer
+
+from lightkiln.cli import demo, measure, system, textures
+
+app = typer.Typer(
+    help="Neural rendering kernels in C and CUDA.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(system.info)
+app.command()(measure.compare)
+app.command()(measure.bench)
+app.add_typer(textures.app, name="textures")
+
+
+def main() -> None:
+    """Run a command. Bad input ends with one line on stderr and a status other than 0."""
+    warnings.showwarning = lambda message, *_, **__: print(f"notice: {message}", file=sys.stderr)
+    arguments = sys.argv[1:]
+    if arguments in ([], ["textures"]):
+        arguments.append("--help")
+    try:
+        sys.exit(app(arguments, prog_name="lightkiln", standalone_mode=False))
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        status, message = 1, str(error) or type(error).__name__
+    except Exception as error:
+        # Typer's usage errors have no public base class.
+        if not hasattr(error, "format_message"):
+            raise
+        status, message = 2, f"{error.format_message()} (see --help)"
+    print("error:", *message.splitlines(), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,41 @@
+"""Options and output that all commands share."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from lightkiln.devices import device_name, device_number
+
+Device = Annotated[
+    str | None,
+    typer.Option("--device", help="cpu, cuda or cuda:N. By default the GPU if there is one."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def resolve(device: str | None) -> str:
+    return device_name(device_number(device))
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_finite(result), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which is the PSNR of an exact result; it becomes null."""
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Aligned columns that are never wrapped or cut, so that logs can be searched."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

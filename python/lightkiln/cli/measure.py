@@ -1,0 +1,92 @@
+"""`lightkiln bench` and `lightkiln compare`"""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lightkiln import backends
+from lightkiln.bench import FAMILIES
+from lightkiln.bench.results import Family
+from lightkiln.cli.common import AsJson, Device, print_json, print_table, resolve
+
+FamilyName = Annotated[
+    str | None, typer.Argument(help=f"One of {', '.join(FAMILIES)}; by default all.")
+]
+
+
+def _families(name: str | None) -> list[Family]:
+    if name is not None and name not in FAMILIES:
+        raise ValueError(f"there is no family {name!r}; the families are {', '.join(FAMILIES)}")
+    return list(FAMILIES.values()) if name is None else [FAMILIES[name]]
+
+
+def _describe(device: str) -> str:
+    if device == "cpu":
+        return device
+    return next(gpu.name for gpu in backends().gpus if gpu.device == device)
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+
+
+def bench(family: FamilyName = None, device: Device = None, as_json: AsJson = False) -> None:
+    """Measure speed and quality beside the original's figure and the hardware's floor.
+
+    Real workloads are read from the folder that LIGHTKILN_DATA names.
+    """
+    device, data = resolve(device), Path(os.environ.get("LIGHTKILN_DATA", "../shared"))
+    figures = []
+    for chosen in _families(family):
+        for figure in chosen.figures(device, data):
+            print(f"measured {figure.id}", file=sys.stderr)
+            figures.append(figure)
+    if as_json:
+        print_json({"device": _describe(device), "figures": {row.id: row.value for row in figures}})
+        return
+    print(f"On {_describe(device)}. Originals and floors are those of an H100 80GB HBM3.")
+    print_table(
+        ("figure", "value", "original", "ratio", "floor", ""),
+        (
+            (
+                row.id,
+                _number(row.value),
+                _number(row.original),
+                f"{row.ratio:.1f}x" if row.ratio else "",
+                _number(row.floor),
+                row.note,
+            )
+            for row in figures
+        ),
+    )
+
+
+def compare(family: FamilyName = None, device: Device = None, as_json: AsJson = False) -> None:
+    """Measure each kernel's error against its float64 reference. Fails if one is too large."""
+    device = resolve(device)
+    found = [row for chosen in _families(family) for row in chosen.deviations(device)]
+    found.sort(key=lambda row: row.kernel)
+    if as_json:
+        rows = [asdict(row) | {"passed": row.passed} for row in found]
+        print_json({"device": _describe(device), "deviations": rows})
+    else:
+        print_table(
+            ("kernel", "case", "error", "tolerance", "measure", ""),
+            (
+                (
+                    row.kernel,
+                    row.case,
+                    f"{row.error:.1e}",
+                    f"{row.tolerance:.1e}",
+                    row.measure,
+                    "ok" if row.passed else "FAILED",
+                )
+                for row in found
+            ),
+        )
+    if failed := sum(not row.passed for row in found):
+        raise RuntimeError(f"{failed} of {len(found)} comparisons failed on {device}")

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import lightkiln as lk
+
+backends = cache(lk.backends)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-cuda", action="store_true", help="fail wherever a CUDA test would be skipped"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and backends().cuda != "ready":
+        pytest.skip(f"CUDA: {backends().cuda}")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("cuda") and item.config.option.require_cuda:
+        report.outcome = "failed"
+        report.longrepr = f"--require-cuda forbids this skip. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+# Frameworks are fixtures, not imports, so that --require-cuda sees each test that lacks one.
+@pytest.fixture
+def torch(request):
+    module = pytest.importorskip("torch")
+    if request.node.get_closest_marker("cuda") and not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return module
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def jax(request):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = pytest.importorskip("jax")
+    if request.node.get_closest_marker("cuda") and module.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    return module
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real materials, which the project does not ship."""
+    folder = Path(os.environ.get("LIGHTKILN_DATA", Path(__file__).parents[2] / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"no data at {folder}; set LIGHTKILN_DATA")
+    return folder
+
+
+@pytest.fixture
+def python():
+    """Runs a new interpreter with the given arguments and extra environment variables."""
+
+    def run(*arguments, **environment):
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    return run
