@@ -65,7 +65,7 @@ def test_compress_then_decompress(lightkiln, folder, tmp_path, device):
     [
         ("textures compress {folder}/absent -o {out}", "absent: no such file"),
         ("textures compress {color} -o {folder}/absent/out.lkt", "does not exist"),
-        ("textures compress {color} -o {color}", "one of the material's images"),
+        ("textures compress {color} -o {color}", "would replace an image"),
         ("textures compress {color} -o {out} --bits 40", "bits_per_texel must be"),
         ("textures compress {color} -o {out} --steps many", "--steps"),
         ("textures compress {color} -o {out} --loss-weight color", "--loss-weight must be"),

@@ -1,5 +1,7 @@
 """Training, from texels to a texture."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -134,6 +136,24 @@ def test_masked_texels_are_kept_unless_ignored(device):
     )
     assert ignored[shown].mean() < kept[shown].mean() / 2
     assert kept[~shown].mean() < ignored[~shown].mean()
+
+
+def test_a_map_in_large_units_does_not_starve_the_others(device):
+    def color_error(height_unit):
+        texels = (WALL.texels / 255 * ([1] * 8 + [height_unit])).astype(np.float32)
+        return (
+            compress(replace(WALL, texels=texels), steps=300, device=device)
+            .compare(texels)
+            .mse[:3]
+            .mean()
+        )
+
+    assert color_error(100) < 2 * color_error(1)
+
+
+def test_too_few_steps_for_the_size_are_pointed_out():
+    with pytest.warns(UserWarning, match="once in 4 steps; take at least 80"):
+        compress(WALL, steps=10, recipe=Recipe(step_tiles=16), device="cpu")
 
 
 def test_strided_texels_train_as_contiguous_ones(device):

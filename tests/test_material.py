@@ -334,3 +334,18 @@ def test_saving_does_not_follow_a_link_out_of_the_folder(tmp_path):
     (tmp_path / "out/00_color.png").symlink_to(outside)
     save_maps(RGB, [Map("color", 0, 3)], tmp_path / "out")
     assert outside.read_text() == "kept"
+
+
+def test_maps_whose_names_differ_get_a_note(tmp_path):
+    grey = np.arange(16, dtype=np.uint8).reshape(4, 4)
+    material = load(tmp_path, {"brick_roughness.png": grey, "wood_ao.png": grey})
+    assert "as one material, though their names differ" in material.describe()
+
+
+def test_srgb_beside_a_float_map_is_saved_as_png(tmp_path):
+    texels = np.random.default_rng(0).integers(0, 256, (4, 4, 4)).astype(np.float32) / 255
+    paths = save_maps(texels, [Map("color", 0, 3, srgb=True), Map("height", 3, 1)], tmp_path)
+    assert [path.suffix for path in paths] == [".png", ".exr"]
+    loaded = load_material(tmp_path)
+    assert loaded.maps[0].srgb
+    np.testing.assert_allclose(loaded.texels, texels, atol=1e-7)

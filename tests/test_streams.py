@@ -176,6 +176,8 @@ def test_what_cannot_be_captured_raises_and_spares_the_graph(
         for call in (
             texture.decode,
             lambda: compress(real),
+            lambda: compress(CASE.source()),
+            lambda: texture.compare(CASE.source(), out=out),
             lambda: texture.compare(foreign, out=out),
         ):
             with pytest.raises(ValueError, match="CUDA graph"):

@@ -20,7 +20,7 @@ def texture(device):
 
 @pytest.fixture
 def module(texture, torch):
-    return lk.torch.NeuralTexture.from_texture(texture)
+    return lk.torch.NeuralTexture.from_texture(texture, keep_ranges=True)
 
 
 def arguments(module):
@@ -86,6 +86,30 @@ def test_a_users_loss_trains_it(device, torch, rounding, tmp_path):
         optimizer.step()
     module.to_texture("int8").save(tmp_path / "trained.lkt")
     assert lk.textures.load(tmp_path / "trained.lkt", device).compare(target).psnr() > 27
+
+
+def test_a_compressed_texture_can_learn_values_it_never_had(device, torch):
+    texels = brick_wall(16).texels[..., :3] // 4
+    texels[..., 2] = 0
+    module = lk.torch.NeuralTexture.from_texture(
+        lk.textures.compress(texels, steps=50, device=device)
+    )
+    assert not module()[..., 2].any()
+    optimizer = torch.optim.Adam(module.parameters(), 0.02)
+    for _ in range(150):
+        optimizer.zero_grad()
+        (module() - 0.6).square().mean().backward()
+        optimizer.step()
+    assert abs(module.to_texture().decode().numpy() / 255 - 0.6).mean() < 0.02
+
+
+def test_a_checkpoint_keeps_the_labels(torch, tmp_path):
+    texture = lk.textures.compress(brick_wall(16), steps=1, device="cpu")
+    torch.save(lk.torch.NeuralTexture.from_texture(texture).state_dict(), tmp_path / "state")
+    module = lk.torch.NeuralTexture((np.int64(16), np.int64(16)), np.int64(9))
+    module.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+    restored = module.to_texture()
+    assert (restored.dtype, restored.maps) == (texture.dtype, texture.maps)
 
 
 @pytest.mark.cuda

@@ -150,8 +150,13 @@ __device__ __forceinline__ void publish_stores() {
 #endif
 }
 
+/* For a block of one or two groups. A barrier named by a register would reserve all 16. */
 __device__ __forceinline__ void sync_group(int group) {
-    asm volatile("bar.sync %0, %1;" ::"r"(group + 1), "n"(GROUP) : "memory");
+    if (group == 0) {
+        asm volatile("bar.sync 1, %0;" ::"n"(GROUP) : "memory");
+    } else {
+        asm volatile("bar.sync 2, %0;" ::"n"(GROUP) : "memory");
+    }
 }
 
 /* A layer: a row of 64 weights for each neuron, then 8 columns that add up to half its bias. */

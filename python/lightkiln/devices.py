@@ -74,10 +74,10 @@ def device_number(device: object) -> int:
     if device is None:
         usable = _driver_status()[0] == "ready" and _gpu(_native.current_gpu()).status == "ready"
         return _native.current_gpu() if usable else CPU
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", str(device).lower())
+    match = re.fullmatch(r"cpu(?::0)?|cuda(?::([0-9]+))?", str(device).lower())
     if not match:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
-    if match[0] == "cpu":
+    if match[0].startswith("cpu"):
         return CPU
     status, detail = _driver_status()
     if status == "ready":

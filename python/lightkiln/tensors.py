@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.devices import CPU
@@ -43,12 +44,14 @@ def empty(
     shape: Sequence[int], dtype: np.dtype[Any], device: int, stream: Stream = None
 ) -> _native.Array:
     """An uninitialised `lightkiln.Array`."""
-    if device != CPU and _framework_is_capturing():
-        raise ValueError(
-            "a lightkiln.Array cannot be allocated while a CUDA graph is captured; "
-            "decoding needs out=, and training cannot be captured"
-        )
+    _refuse_capture(device)
     return _native.empty(shape, dtype, device, stream)
+
+
+def upload(values: NDArray[Any], device: int) -> _native.Array:
+    """A contiguous copy of `values` on `device`, complete on return."""
+    _refuse_capture(device)
+    return _native.upload(values, device)
 
 
 def empty_like(
@@ -68,6 +71,14 @@ def empty_like(
 def _is(value: object, module: str, name: str) -> bool:
     # A framework that is not loaded has made no tensors, so this never imports one.
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _refuse_capture(device: int) -> None:
+    if device != CPU and _framework_is_capturing():
+        raise ValueError(
+            "a lightkiln.Array cannot be allocated while a CUDA graph is captured: "
+            "pass out= and tensors that are on the GPU, and load or train beforehand"
+        )
 
 
 def _framework_is_capturing() -> bool:

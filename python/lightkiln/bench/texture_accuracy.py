@@ -13,7 +13,7 @@ from lightkiln.bench.texture_cases import CASES, Case, as_reference
 from lightkiln.devices import CPU, device_number
 from lightkiln.reference import optimizers
 from lightkiln.reference import textures as reference
-from lightkiln.tensors import empty
+from lightkiln.tensors import empty, upload
 from lightkiln.textures import Recipe, Texture, layout, quantization
 from lightkiln.textures.training import Job, Trainer
 
@@ -82,7 +82,7 @@ def backward(case: Case, device: str) -> Iterator[Deviation]:
     shapes = (grids[0].shape, grids[1].shape, (layout.PARAMETERS,))
     outputs = [empty(shape, np.dtype(np.float32), number) for shape in shapes]
     workspace = empty((_native.texture_backward_workspace(),), np.dtype(np.uint8), number)
-    tensors = (*(_native.upload(tensor, number) for tensor in inputs), *outputs, workspace)
+    tensors = (*(upload(tensor, number) for tensor in inputs), *outputs, workspace)
     _native.texture_backward(tensors, None, (*case.size, case.channels))
 
     fine, coarse, rest = (output.numpy() for output in outputs)
@@ -118,7 +118,7 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     ranges[:, 2:] = 0, 1
     gains = random.uniform(1, 4, case.channels).astype(np.float32)
     job = Job(
-        source=_native.upload(source, number),
+        source=upload(source, number),
         device=number,
         stream=None,
         size=case.size,
@@ -134,7 +134,7 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     trainer = Trainer(job)
     trainer.advance(1)
     bases = np.linalg.qr(random.normal(size=trainer.basis.shape))[0].astype(np.float32)
-    trainer.basis = _native.upload(bases, number)
+    trainer.basis = upload(bases, number)
     before = np.concatenate([trainer.parameters.numpy()[None], trainer.moments.numpy()])
     weights, taps, biases = layout.split_parameters(before[0])
     grids = {name: getattr(trainer, name).numpy().copy() for name in ("fine", "coarse")}

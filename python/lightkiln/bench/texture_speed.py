@@ -19,7 +19,7 @@ from lightkiln.bench.timing import floor_seconds, median_milliseconds
 from lightkiln.devices import CPU, device_number
 from lightkiln.metrics import psnr
 from lightkiln.reference import textures as reference
-from lightkiln.tensors import empty
+from lightkiln.tensors import empty, upload
 from lightkiln.textures import Texture, layout
 from lightkiln.textures.synthetic import brick_wall
 
@@ -168,7 +168,7 @@ def _decoding(
     originals: tuple[float | None, float | None],
 ) -> Iterator[Figure]:
     number, half = device_number(texture.device), np.dtype(np.float16)
-    source = _native.upload((texels / 255).astype(half), number)
+    source = upload((texels / 255).astype(half), number)
     out = empty(texture.shape, half, number)
     comparisons = []  # kept until the timing is over, as freeing an Array waits for the GPU
     calls = {

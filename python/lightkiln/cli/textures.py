@@ -13,6 +13,7 @@ import typer
 from lightkiln import textures
 from lightkiln.cli.common import AsJson, Device, print_json, print_table, resolve
 from lightkiln.files import check_writable
+from lightkiln.textures import naming
 from lightkiln.textures.quantization import WeightFormat
 
 app = typer.Typer(help="Neural texture compression.")
@@ -41,10 +42,9 @@ def compress(
     """Compress a material into one file."""
     device, channel_weights = resolve(device), dict(map(_loss_weight, loss_weight or ()))
     check_writable(output)
+    if output.exists() and naming.reason_to_skip(output) is None:
+        raise ValueError(f"cannot write {output}: it would replace an image; choose a .lkt name")
     material = _load_quietly(path)
-    folder = path if path.is_dir() else path.parent
-    if output.exists() and any(output.samefile(folder / entry.source) for entry in material.maps):
-        raise ValueError(f"cannot write {output}: it is one of the material's images")
     print(material.describe(), file=sys.stderr if as_json else sys.stdout, flush=True)
 
     start = time.perf_counter()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.progress import Reporter, reporting
-from lightkiln.tensors import Stream, Tensor, device_of, empty, numpy_dtype
+from lightkiln.tensors import Stream, Tensor, device_of, empty, numpy_dtype, upload
 from lightkiln.textures import layout, quantization
 from lightkiln.textures.material import Material
 from lightkiln.textures.model import Labels, Model, check_dimensions
@@ -24,6 +24,7 @@ from lightkiln.textures.training import Job, Trainer
 # The gradient at an output that is off by its channel's spread. It keeps small errors clear of
 # float16's subnormals, and large ones inside the latents' fixed-point range.
 _LOSS_SCALE = 8.0
+_FEW_EPOCHS = 20
 _LARGEST_TEXEL = 1e15  # squared errors are summed in float32
 
 
@@ -89,8 +90,17 @@ def compress(
     _check_integer("seed", seed, 0, 2**64 - 1)
 
     ranges = _channel_ranges(texels, home, stream if home == target else None, labels)
+    if isinstance(material, Material):
+        importance = importance / _map_extents(ranges, labels) ** 2
+    per_epoch = recipe.steps_per_epoch(size, steps)
+    if per_epoch > 1 and steps < _FEW_EPOCHS * per_epoch:
+        warnings.warn(
+            f"compress: {steps} steps will leave {width}x{height} texels blurred or flat, as "
+            f"latents move once in {per_epoch} steps; take at least {_FEW_EPOCHS * per_epoch}",
+            stacklevel=2,
+        )
     if home != target:
-        texels = _native.upload(
+        texels = upload(
             texels if isinstance(texels, np.ndarray) else np.from_dlpack(texels), target
         )
     trainer = Trainer(
@@ -184,6 +194,16 @@ def _channel_ranges(
     # Rare outliers must stay within the network's reach. A constant channel gets scale 0.
     scale = np.clip(spread, (high - low) / 16, high - low)
     return np.stack([scale, mean, low, high], axis=1).astype(np.float32)
+
+
+def _map_extents(ranges: NDArray[np.float32], labels: Labels) -> NDArray[np.float64]:
+    """For each channel, the span of its map's values if over 1. A height map in centimetres would
+    otherwise take every bit from the maps beside it."""
+    extents = np.ones(len(ranges))
+    for entry in labels.maps:
+        span = slice(entry.first, entry.first + entry.count)
+        extents[span] = (ranges[span, 3] - ranges[span, 2]).max(initial=1)
+    return extents
 
 
 def _gains(ranges: NDArray[np.float32], importance: NDArray[np.float64]) -> NDArray[np.float32]:

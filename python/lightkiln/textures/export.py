@@ -30,7 +30,7 @@ _MAX_NAME_BYTES = 248
 def save_maps(
     texels: NDArray[Any], maps: Sequence[Map], folder: str | os.PathLike[str]
 ) -> list[Path]:
-    """Write [H, W, C] texels as one image per map: PNG for integers, EXR for floats.
+    """Write [H, W, C] texels as one image per map: PNG, or EXR for linear floats.
 
     Each name starts with the map's first channel, as in "03_normal.png", which lets
     `load_material(folder)` restore any order and keep channels it would otherwise drop.
@@ -52,12 +52,15 @@ def save_maps(
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"cannot write maps to {folder}: it is not a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    suffix = _SUFFIXES[texels.dtype]
-    paths = [folder / (naming.exported_stem(entry.first, entry.name) + suffix) for entry in maps]
+    pictures = [_picture(texels, entry) for entry in maps]
+    paths = [
+        folder / (naming.exported_stem(entry.first, entry.name) + _SUFFIXES[picture.dtype])
+        for entry, picture in zip(maps, pictures, strict=True)
+    ]
     for path in paths:
         check_writable(path)
-    for entry, path in zip(maps, paths, strict=True):
-        write_image(path, texels[..., entry.first : entry.first + entry.count])
+    for path, picture in zip(paths, pictures, strict=True):
+        write_image(path, picture)
 
     images = [path for path in sorted(folder.iterdir()) if naming.reason_to_skip(path) is None]
     if others := [path for path in images if path not in paths]:
@@ -67,6 +70,14 @@ def save_maps(
             stacklevel=2,
         )
     return paths
+
+
+def _picture(texels: NDArray[Any], entry: Map) -> NDArray[Any]:
+    picture = texels[..., entry.first : entry.first + entry.count]
+    # Renderers read EXR as linear, so an sRGB map that a float neighbour widened goes back to PNG.
+    if entry.srgb and picture.dtype.kind == "f" and picture.min() >= 0 and picture.max() <= 1:
+        return np.rint(picture.astype(np.float32) * 65535).astype(np.uint16)
+    return picture
 
 
 def _check_names(names: Sequence[str]) -> None:

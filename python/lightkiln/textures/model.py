@@ -29,6 +29,12 @@ class Labels:
         maps = (Map(f"map{at // run}", at, min(run, count - at)) for at in range(0, count, run))
         return cls(tuple(f"channel{c}" for c in range(count)), tuple(maps), alpha_channel)
 
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Labels":
+        """The inverse of `dataclasses.asdict`."""
+        maps = tuple(Map(**entry) for entry in fields["maps"])
+        return cls(tuple(fields["channels"]), maps, fields["alpha_channel"])
+
     def check(self, count: int) -> None:
         if len(self.channels) != count or not all(isinstance(name, str) for name in self.channels):
             raise ValueError(f"channels must be {count} names, got {self.channels}")

@@ -85,6 +85,7 @@ def choose_maps(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
             rivals.setdefault(reading.name, []).append(reading)
 
     chosen = {}
+    first_words: set[str] = set()
     for name, readings in rivals.items():
         if len({(reading.material, reading.numbers) for reading in readings}) > 1:
             raise ValueError(
@@ -94,9 +95,14 @@ def choose_maps(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
             )
         best, *others = sorted(readings, key=_preference)
         chosen[name] = best.path
+        first_words.update(best.material[:1] if name in ROLES else ())
         notes += [
             f"skipped {other.path.name}: {best.path.name} is the {name} map" for other in others
         ]
+    if len(first_words) > 1:
+        notes.append(
+            f"took {list_names(chosen.values())} as one material, though their names differ"
+        )
     return chosen, notes
 
 

@@ -13,7 +13,6 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from lightkiln.files import replacing
-from lightkiln.textures.material import Map
 from lightkiln.textures.model import Labels, Model
 
 FORMAT, VERSION = "lightkiln.texture", 1
@@ -74,8 +73,7 @@ def _parse(path: Path) -> Model:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if not np.array_equal(tensors.pop("crc32"), _checksum(text, tensors)):
         raise ValueError("it is damaged: the checksum does not match")
-    maps = tuple(Map(**entry) for entry in header["maps"])
-    labels = Labels(tuple(header["channels"]), maps, header["alpha_channel"])
+    labels = Labels.from_fields(header)
     return Model(tuple(header["size"]), np.dtype(str(header["dtype"])), labels, **tensors)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from lightkiln import _native
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.metrics import psnr
-from lightkiln.tensors import Stream, Tensor, empty, empty_like, numpy_dtype, require_tensor
+from lightkiln.tensors import Stream, Tensor, empty, empty_like, numpy_dtype, require_tensor, upload
 from lightkiln.textures import layout, storage
 from lightkiln.textures.material import Map, Material
 from lightkiln.textures.model import Model
@@ -46,7 +46,7 @@ class Texture:
         self._device = device_number(device)
         self._dimensions = (*model.size, len(model.labels.channels))
         tensors = model.tensors() | {"taps": model.taps.astype(np.float32)}
-        self._tensors = tuple(_native.upload(tensor, self._device) for tensor in tensors.values())
+        self._tensors = tuple(upload(tensor, self._device) for tensor in tensors.values())
 
     @property
     def model(self) -> Model:
@@ -167,7 +167,7 @@ class Texture:
         uploaded = type(source) is np.ndarray and self._device != CPU
         if uploaded:
             _texel_dtype(source.dtype, "compare: source's dtype")
-            source = _native.upload(source, self._device)
+            source = upload(source, self._device)
         image = empty_like(source, self.shape, dtype, stream) if out is None else out
         mse = empty_like(image, (count,), _FLOAT64, stream)
         bits = sum(1 << channel for channel in range(count) if valid[channel])

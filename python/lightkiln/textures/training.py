@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.metrics import psnr
 from lightkiln.progress import Progress, Reporter
-from lightkiln.tensors import Stream, Tensor, empty
+from lightkiln.tensors import Stream, Tensor, empty, upload
 from lightkiln.textures import layout, quantization
 from lightkiln.textures.conditioning import Conditioner
 from lightkiln.textures.quantization import WeightFormat
@@ -63,7 +63,7 @@ class Trainer:
         return empty(shape, _BYTES, self.job.device, self.job.stream)
 
     def _upload(self, values: NDArray[Any]) -> _native.Array:
-        return _native.upload(values, self.job.device)
+        return upload(values, self.job.device)
 
     def advance(self, end: int) -> None:
         """Enqueue the steps up to `end`."""

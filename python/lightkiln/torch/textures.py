@@ -1,5 +1,7 @@
 """Neural textures with gradients to their latents and weights."""
 
+from dataclasses import asdict
+from operator import index
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.texture import Texture
 
 Rounding = Literal["nearest", "noise", "none"]
+_UNIT_SCALE = 0.25  # suits texels in [0, 1]
 
 
 def _plain(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -133,12 +136,13 @@ class NeuralTexture(nn.Module):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
+        size, channels = (index(size[0]), index(size[1])), index(channels)
         check_dimensions(size, channels)
         features = layout.features_for(bits_per_texel) if features is None else features
         layout.check_features(features)
         if rounding not in ("nearest", "noise", "none"):
             raise ValueError(f"rounding must be 'nearest', 'noise' or 'none', got {rounding!r}")
-        self.size = (size[0], size[1])
+        self.size = size
         self.channels = channels
         self.rounding = rounding
         self.labels = Labels.numbered(channels)
@@ -155,12 +159,18 @@ class NeuralTexture(nn.Module):
             nn.Parameter(torch.tensor(part, device=device))
             for part in layout.split_parameters(vector)
         )
-        unit_interval = [0.25, 0.5, -torch.inf, torch.inf]
+        unit_interval = [_UNIT_SCALE, 0.5, -torch.inf, torch.inf]
         self.register_buffer("ranges", torch.tensor([unit_interval] * channels, device=device))
 
     @classmethod
-    def from_texture(cls, texture: Texture, *, rounding: Rounding = "nearest") -> Self:
-        """Continue from a compressed texture, on its device."""
+    def from_texture(
+        cls, texture: Texture, *, rounding: Rounding = "nearest", keep_ranges: bool = False
+    ) -> Self:
+        """Continue from a compressed texture, on its device.
+
+        A texture clamps each channel to the range of its source. That is lifted, to [0, 1] for
+        integer texels, so that new values can be learnt, unless `keep_ranges` is set.
+        """
         model = texture.model
         module = cls(
             model.size,
@@ -178,14 +188,34 @@ class NeuralTexture(nn.Module):
             "biases": model.biases,
             "ranges": model.ranges,
         }
-        module.load_state_dict({name: torch.tensor(values) for name, values in state.items()})
+        with torch.no_grad():
+            for name, values in state.items():
+                getattr(module, name).copy_(torch.tensor(values))
+            if not keep_ranges:
+                module._lift_ranges()
         return module
+
+    def _lift_ranges(self) -> None:
+        # A constant channel has scale 0. With its neuron silenced, any scale gives the same value.
+        constant = self.ranges[:, 0] == 0
+        rows = layout.LAYER_ROWS[-1].start + constant.nonzero()[:, 0]
+        self.weights[rows] = self.biases[rows] = 0
+        self.ranges[constant, 0] = _UNIT_SCALE
+        bounds = (0, 1) if self.texel_dtype.kind == "u" else (-torch.inf, torch.inf)
+        self.ranges[:, 2], self.ranges[:, 3] = bounds
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"dtype": self.texel_dtype.name, **asdict(self.labels)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.texel_dtype, self.labels = np.dtype(state["dtype"]), Labels.from_fields(state)
 
     def to_texture(self, weights: WeightFormat = "float16") -> Texture:
         """Round the latents and the weights, for saving or fast decoding."""
         quantization.check_weight_format(weights)
         state = {
-            name: value.float().cpu().numpy().copy() for name, value in self.state_dict().items()
+            name: getattr(self, name).detach().float().cpu().numpy().copy()
+            for name in ("fine", "coarse", "taps", "weights", "biases", "ranges")
         }
         for name, values in state.items():
             if name != "ranges" and not np.isfinite(values).all():
@@ -210,7 +240,9 @@ class NeuralTexture(nn.Module):
         network = (self.taps.float(), self.weights.float(), self.biases.float())
         output: Tensor = decode(*latents, *network, *self.size, self.channels)
         scale, bias, low, high = self.ranges.float().unbind(1)
-        return (output * scale + bias).clamp(low, high)
+        values = output * scale + bias
+        # Straight through, or a texel that overshoots could never come back.
+        return values.detach().clamp(low, high) + (values - values.detach())
 
     def _rounded(self, latents: Tensor) -> Tensor:
         if self.rounding == "none":
