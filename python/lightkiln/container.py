@@ -1,0 +1,104 @@
+"""What our file formats share: safetensors with a versioned JSON header and a checksum.
+
+docs/file-formats.md describes the bytes.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from lightkiln.files import replacing
+
+Header: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = dict[str, NDArray[Any]]
+_Content = TypeVar("_Content")
+
+_HEADER_KEY = "lightkiln"
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of file. `name` and `version` go in the header, and `noun` in messages."""
+
+    name: str
+    version: int
+    noun: str
+
+    def serialize(self, header: Header, tensors: Mapping[str, NDArray[Any]]) -> bytes:
+        dense = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        fields = {"format": self.name, "version": self.version, **header}
+        text = json.dumps(fields, separators=(",", ":"))
+        return safetensors.numpy.save(
+            dense | {"crc32": _checksum(text, dense)}, {_HEADER_KEY: text}
+        )
+
+    def write(
+        self, path: str | os.PathLike[str], header: Header, tensors: Mapping[str, NDArray[Any]]
+    ) -> None:
+        with replacing(path) as temporary:
+            temporary.write_bytes(self.serialize(header, tensors))
+
+    def read(
+        self, path: str | os.PathLike[str], build: Callable[[Header, Tensors], _Content]
+    ) -> _Content:
+        """Check the file and pass its contents to `build`, whose errors gain the file's name."""
+        path = Path(path)
+        with loading(path):
+            with path.open("rb") as file:
+                start = file.read(4096)
+            try:
+                return build(*self._parse(path))
+            except safetensors.SafetensorError as error:
+                if f'"{_HEADER_KEY}"'.encode() in start:
+                    raise ValueError("it is truncated or damaged") from error
+                raise ValueError(f"it is not a lightkiln {self.noun}") from error
+            except (KeyError, TypeError, RecursionError, json.JSONDecodeError) as error:
+                raise ValueError(f"its header is damaged ({error!r})") from error
+
+    def _parse(self, path: Path) -> tuple[Header, Tensors]:
+        with safetensors.safe_open(path, "numpy") as file:
+            text = (file.metadata() or {}).get(_HEADER_KEY, "{}")
+            header = json.loads(text)
+            if not isinstance(header, dict) or header.get("format") != self.name:
+                raise ValueError(f"it is not a lightkiln {self.noun}")
+            if header["version"] != self.version:
+                raise ValueError(
+                    f"it has format version {header['version']}, "
+                    f"and this lightkiln reads {self.version}; upgrade lightkiln"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if not np.array_equal(tensors.pop("crc32"), _checksum(text, tensors)):
+            raise ValueError("it is damaged: the checksum does not match")
+        return header, tensors
+
+
+@contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Require a file that is not empty, and name it in any ValueError that the block raises."""
+    if not path.exists():
+        raise FileNotFoundError(f"cannot load {path}: no such file")
+    if not path.is_file():
+        raise OSError(f"cannot load {path}: it is not a file")
+    if path.stat().st_size == 0:
+        raise ValueError(f"cannot load {path}: it is empty")
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from error
+
+
+def _checksum(header: str, tensors: Tensors) -> NDArray[np.uint32]:
+    checksum = zlib.crc32(header.encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].data, checksum)
+    return np.array([checksum], np.uint32)
