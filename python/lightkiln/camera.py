@@ -219,7 +219,7 @@ def _vector(value: ArrayLike, name: str) -> NDArray[np.float64]:
     return vector
 
 
-def _unit(vector: NDArray[Any], complaint: str, shortest: float = 0) -> NDArray[np.float64]:
+def _unit(vector: NDArray[np.float64], complaint: str, shortest: float = 0) -> NDArray[np.float64]:
     length = math.hypot(*vector)
     if length <= shortest:
         raise ValueError(complaint)
