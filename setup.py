@@ -26,6 +26,7 @@ C_FLAGS = [
 CUDA_FLAGS = ["-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall"]
 NO_SPILLS = ["-Xptxas=--warn-on-spills,--warning-as-error"]
 SPILL_WAIVER = "Spills are allowed"  # a .cu file says this, and why, in its opening comment
+NO_CONTRACTION = "Contraction is off"  # likewise, where two kernels must round alike
 CPU_LEVELS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     CPU_LEVELS["v3"] = ["-march=x86-64-v3"]
@@ -91,7 +92,8 @@ class Unit:
         record.unlink(missing_ok=True)
         print("compiling", self.output.name, "from", self.source)
         files = ["-MMD", "-MF", str(dependencies), "-c", str(self.source), "-o", str(self.output)]
-        subprocess.run([*self.command, *files], check=True)
+        if subprocess.run([*self.command, *files]).returncode != 0:
+            sys.exit(f"lightkiln: {self.source} did not compile")
         record.write_text(repr(self.command))
 
 
@@ -104,8 +106,10 @@ def list_units(folder: Path, compiler: list[str], nvcc: Path | None) -> list[Uni
     c_command = [*compiler, *C_FLAGS, *shared, *shlex.split(os.environ.get("CFLAGS", ""))]
     units = []
     for source in sorted(Path("kernels").rglob("*.cu")) if nvcc else []:
-        spills = [] if SPILL_WAIVER in source.read_text() else NO_SPILLS
-        flags = [*CUDA_FLAGS, *shared, *spills, *map(gencode_flag, archs)]
+        text = source.read_text()
+        flags = [*CUDA_FLAGS, *shared, *map(gencode_flag, archs)]
+        flags += [] if SPILL_WAIVER in text else NO_SPILLS
+        flags += ["--fmad=false"] if NO_CONTRACTION in text else []
         units.append(unit(source, [str(nvcc), *flags]))
     for source in sorted(Path("kernels").rglob("*.c")):
         if source.stem.endswith("_cpu"):

@@ -49,12 +49,27 @@ static int rank_of(const lk_arg *arg) {
     return rank;
 }
 
+/* How many leading axes may be absent. */
+static int optional_axes(const lk_arg *arg) {
+    return arg->flags & LK_BROADCAST ? rank_of(arg) - 1 : arg->flags & LK_BATCHED ? 1 : 0;
+}
+
+static void add_absent_axes(lk_tensor *tensor, int rank) {
+    const int absent = rank - tensor->rank;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        tensor->shape[axis] = axis < absent ? 1 : tensor->shape[axis - absent];
+        tensor->strides[axis] = axis < absent ? 0 : tensor->strides[axis - absent];
+    }
+    tensor->rank = rank;
+}
+
 static bool matches(const lk_arg *arg, const lk_tensor *tensor, lk_sizes *sizes) {
-    if (!(arg->dtypes & LK_TYPE(tensor->dtype)) || tensor->rank != rank_of(arg)) {
+    const int absent = rank_of(arg) - tensor->rank;
+    if (!(arg->dtypes & LK_TYPE(tensor->dtype)) || absent < 0 || absent > optional_axes(arg)) {
         return false;
     }
     for (int axis = 0; axis < tensor->rank; axis++) {
-        const lk_dim dim = arg->dims[axis];
+        const lk_dim dim = arg->dims[absent + axis];
         const int known = dim.name ? find_size(sizes, dim.name) : -1;
         if (dim.name && known < 0) {
             lk_name_size(sizes, dim.name, tensor->shape[axis], arg->name);
@@ -75,8 +90,10 @@ static int refuse_mismatch(const lk_arg *arg, const lk_tensor *tensor, const lk_
             joint = __builtin_popcount(arg->dtypes >> dtype) == 2 ? " or " : ", ";
         }
     }
-    for (int axis = 0; axis < rank_of(arg); axis++) {
-        append(&message, axis ? ", " : " [");
+    /* Axes that may be absent are shown only if they seem to have been meant. */
+    const int first = lk_min(lk_max(rank_of(arg) - tensor->rank, 0), optional_axes(arg));
+    for (int axis = first; axis < rank_of(arg); axis++) {
+        append(&message, axis > first ? ", " : " [");
         if (arg->dims[axis].name) {
             append(&message, "%s", arg->dims[axis].name);
         } else {
@@ -85,7 +102,7 @@ static int refuse_mismatch(const lk_arg *arg, const lk_tensor *tensor, const lk_
     }
     append(&message, "]");
     const char *origin = NULL;
-    for (int axis = 0; axis < rank_of(arg); axis++) {
+    for (int axis = first; axis < rank_of(arg); axis++) {
         const int known = arg->dims[axis].name ? find_size(sizes, arg->dims[axis].name) : -1;
         if (known >= 0 && sizes->entries[known].origin != arg->name) {
             if (origin && strcmp(origin, sizes->entries[known].origin) != 0) {
@@ -149,10 +166,11 @@ static int check_layout(const lk_arg *arg, const lk_tensor *tensor) {
     return 0;
 }
 
-int lk_check_argument(const lk_arg *arg, const lk_tensor *tensor, lk_sizes *sizes) {
+int lk_check_argument(const lk_arg *arg, lk_tensor *tensor, lk_sizes *sizes) {
     if (!matches(arg, tensor, sizes)) {
         return refuse_mismatch(arg, tensor, sizes);
     }
+    add_absent_axes(tensor, rank_of(arg));
     if ((arg->flags & LK_OUTPUT) && !tensor->writable) {
         return refuse("must be writable, got a read-only, immutable or copied array");
     }
@@ -192,4 +210,16 @@ lk_image lk_image_of(const lk_tensor *tensor) {
                       .row_stride = tensor->strides[0],
                       .texel_stride = tensor->strides[1],
                       .channel_stride = tensor->strides[2]};
+}
+
+bool lk_is_workspace(const lk_tensor *tensor, size_t bytes) {
+    return (size_t)tensor->shape[0] >= bytes && (uintptr_t)tensor->data % 16 == 0;
+}
+
+void *lk_host_floats(PyObject *object, int64_t rows, int64_t columns) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    const bool fits = PyArray_Check(object) && PyArray_TYPE(array) == NPY_FLOAT32 &&
+                      PyArray_ISCARRAY_RO(array) && PyArray_NDIM(array) == 2 &&
+                      PyArray_DIM(array, 0) == rows && PyArray_DIM(array, 1) == columns;
+    return fits ? PyArray_DATA(array) : NULL;
 }

@@ -4,7 +4,7 @@
 
 #include "tensor.h"
 
-enum { LK_MAX_ARGS = 16, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
+enum { LK_MAX_ARGS = 20, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
 
 #define LK_TYPE(dtype) (1u << (dtype))
 #define LK_IMAGE_TYPES                                                                             \
@@ -14,8 +14,10 @@ enum { LK_MAX_ARGS = 16, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
 enum {
     LK_OUTPUT = 1,
     LK_OPTIONAL = 2,
-    LK_PITCHED = 4, /* contiguous but for the first axis */
-    LK_STRIDED = 8, /* any strides; for inputs only */
+    LK_PITCHED = 4,  /* contiguous but for the first axis */
+    LK_STRIDED = 8,  /* any strides; for inputs only */
+    LK_BATCHED = 16, /* the first axis may be absent; it is then added, with size 1 and stride 0 */
+    LK_BROADCAST = 32, /* likewise all axes but the last */
 };
 
 /* A fixed size, or a name that must mean one size throughout a call. */
@@ -46,8 +48,15 @@ typedef struct {
 void lk_name_size(lk_sizes *sizes, const char *name, int64_t size, const char *origin);
 
 /* These return -1 with a ValueError that continues a sentence begun by the argument's name. */
-int lk_check_argument(const lk_arg *arg, const lk_tensor *tensor, lk_sizes *sizes);
+int lk_check_argument(const lk_arg *arg, lk_tensor *tensor, lk_sizes *sizes);
 int lk_check_apart(const lk_tensor *output, const lk_tensor *other, const char *other_name);
+
+/* Whether a checked vector of bytes is that long, and aligned for any vector type. */
+bool lk_is_workspace(const lk_tensor *tensor, size_t bytes);
+
+/* The data of a contiguous float32 NumPy array of that shape, or NULL. For small tables that reach
+   a GPU as kernel arguments. */
+void *lk_host_floats(PyObject *object, int64_t rows, int64_t columns);
 
 /* A checked [H, W, C] tensor, or an absent one. */
 lk_image lk_image_of(const lk_tensor *tensor);

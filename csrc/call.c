@@ -3,7 +3,7 @@
 #include "array.h"
 #include "core/gpu.h"
 
-static void release(lk_call *call) {
+void lk_call_abandon(lk_call *call) {
     for (int i = 0; i < call->count; i++) {
         lk_tensor_release(&call->tensors[i]);
     }
@@ -205,7 +205,7 @@ int lk_call_begin(lk_call *call, PyObject *tensors, PyObject *stream) {
     if (open_tensors(call, tensors) < 0 ||
         (call->target.device == LK_CPU ? prepare_on_cpu : prepare_on_gpu)(call, stream) < 0 ||
         check_tensors(call) < 0 || check_status(call, wait_for_owners(call)) < 0) {
-        release(call);
+        lk_call_abandon(call);
         return -1;
     }
     return 0;
@@ -218,7 +218,7 @@ PyObject *lk_call_end(lk_call *call, lk_status status) {
     for (int i = 0; result == 0 && i < call->count; i++) {
         result = is_output(call, i) ? lk_tensor_mark_written(&call->tensors[i]) : 0;
     }
-    release(call);
+    lk_call_abandon(call);
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
@@ -231,6 +231,6 @@ PyObject *lk_call_refuse(lk_call *call, const char *format, ...) {
         PyErr_Format(PyExc_ValueError, "%s: %U", call->name, reason);
         Py_DECREF(reason);
     }
-    release(call);
+    lk_call_abandon(call);
     return NULL;
 }

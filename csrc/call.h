@@ -35,6 +35,9 @@ int lk_call_begin(lk_call *call, PyObject *tensors, PyObject *stream);
 /* Releases everything, and returns None or raises for `status`. */
 PyObject *lk_call_end(lk_call *call, lk_status status);
 
+/* Releases everything, before anything has run. */
+void lk_call_abandon(lk_call *call);
+
 /* Releases everything, and raises ValueError. For what a table cannot express. */
 PyObject *lk_call_refuse(lk_call *call, const char *format, ...);
 

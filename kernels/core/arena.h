@@ -10,10 +10,12 @@ enum { LK_ARENA_ALIGNMENT = 256 };
 typedef struct {
     char *base;
     size_t used;
+    bool fixed; /* align offsets, not addresses, so that the contents can be moved */
 } lk_arena;
 
 LK_INLINE void *lk_arena_take(lk_arena *arena, size_t bytes) {
-    const size_t padding = -((uintptr_t)arena->base + arena->used) % LK_ARENA_ALIGNMENT;
+    const size_t padding =
+        -((arena->fixed ? 0 : (uintptr_t)arena->base) + arena->used) % LK_ARENA_ALIGNMENT;
     const size_t start = arena->used + padding;
     arena->used = start + bytes;
     return arena->base ? arena->base + start : NULL;

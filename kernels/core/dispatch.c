@@ -1,6 +1,9 @@
 #include "core/dispatch.h"
 
 #include <stdatomic.h>
+#include <string.h>
+
+#include "core/gpu.h"
 
 static atomic_int chosen_level = LK_BASELINE;
 
@@ -25,4 +28,15 @@ lk_level lk_cpu_level(void) {
 
 void lk_set_cpu_level(lk_level level) {
     chosen_level = level;
+}
+
+lk_status lk_zero(void *data, size_t bytes, lk_target target) {
+    if (bytes == 0) {
+        return LK_OK;
+    }
+    if (target.device != LK_CPU) {
+        return lk_gpu_zero(data, bytes, target.stream);
+    }
+    memset(data, 0, bytes);
+    return LK_OK;
 }

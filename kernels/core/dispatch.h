@@ -14,6 +14,8 @@ LK_API lk_level lk_cpu_level(void);
 /* `level` must not exceed lk_best_cpu_level(). */
 LK_API void lk_set_cpu_level(lk_level level);
 
+LK_API lk_status lk_zero(void *data, size_t bytes, lk_target target);
+
 #define LK_JOIN(name, level) name##_##level
 #define LK_JOIN_EXPANDED(name, level) LK_JOIN(name, level)
 #define LK_CPU_BUILD(name) LK_JOIN_EXPANDED(name, LK_LEVEL)

@@ -16,14 +16,16 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 struct launch_shape {
     int blocks, threads;
     size_t shared_bytes = 0;
+    int layers = 1; /* gridDim.y */
 };
 
 /* Returns this launch's own status, which cudaGetLastError would mix with earlier failures. */
 template <typename Args>
 lk_status launch(void (*kernel)(Args), launch_shape shape, lk_target target, const Args &args) {
     void *arguments[] = {const_cast<Args *>(&args)};
-    return cudaLaunchKernel(kernel, dim3(shape.blocks), dim3(shape.threads), arguments,
-                            shape.shared_bytes, static_cast<cudaStream_t>(target.stream));
+    return cudaLaunchKernel(kernel, dim3(shape.blocks, shape.layers), dim3(shape.threads),
+                            arguments, shape.shared_bytes,
+                            static_cast<cudaStream_t>(target.stream));
 }
 
 /* The shape that fills the card with blocks of `Kernel` as large as its launch bounds, each with
@@ -56,6 +58,19 @@ lk_status resident_shape(int device, size_t (*shared_bytes)(int threads), launch
 template <typename Layout> __device__ __forceinline__ Layout &dynamic_shared() {
     extern __shared__ __align__(128) unsigned char dynamic_shared_bytes[];
     return *reinterpret_cast<Layout *>(dynamic_shared_bytes);
+}
+
+__device__ __forceinline__ int lane_index() {
+    return static_cast<int>(threadIdx.x % WARP);
+}
+
+/* Passed through a shuffle so that the compiler knows all lanes agree. */
+__device__ __forceinline__ int warp_index() {
+    return __shfl_sync(ALL_LANES, static_cast<int>(threadIdx.x / WARP), 0);
+}
+
+__device__ __forceinline__ int thread_number() {
+    return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
 }
 
 /* The sum over lanes whose numbers differ only in the bits from `first_bit` up, in each of them. */

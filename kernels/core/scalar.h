@@ -46,6 +46,58 @@ LK_INLINE int32_t lk_round(float value) {
     return (int32_t)(lk_float_bits(value + shifter) - lk_float_bits(shifter));
 }
 
+LK_INLINE float lk_larger(float a, float b) {
+#ifdef __CUDA_ARCH__
+    return fmaxf(a, b);
+#else
+    return a > b ? a : b;
+#endif
+}
+
+/* These four are within two units in the last place. The GPU flushes subnormals. */
+
+LK_INLINE float lk_sqrt(float value) {
+#ifdef __CUDA_ARCH__
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return sqrtf(value);
+#endif
+}
+
+LK_INLINE float lk_inverse_sqrt(float value) {
+#ifdef __CUDA_ARCH__
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return 1.0f / sqrtf(value);
+#endif
+}
+
+LK_INLINE float lk_inverse(float value) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return 1.0f / value;
+#endif
+}
+
+/* 2^power, for power <= 0. The CPU gives 0 below 2^-60, so that products stay normal and fast. */
+LK_INLINE float lk_exp2(float power) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+#else
+    const float bounded = lk_clamp(power, -61.0f, 1.0f);
+    const int32_t whole = lk_round(bounded);
+    const float x = (bounded - (float)whole) * 0.69314718f;
+    const float high = 1.0f / 24 + x * (1.0f / 120 + x * (1.0f / 720));
+    const float series = 1.0f + x * (1.0f + x * (0.5f + x * (1.0f / 6 + x * high)));
+    return power < -60.0f ? 0.0f : series * lk_bits_float((uint32_t)(whole + 127) << 23);
+#endif
+}
+
 LK_INLINE float lk_half_to_float(uint16_t half_bits) {
 #ifdef __CUDA_ARCH__
     return __half2float(__ushort_as_half(half_bits));

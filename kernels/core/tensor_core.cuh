@@ -54,15 +54,6 @@ __device__ __forceinline__ uint32_t pack_halves(float low, float high) {
     return as_bits(__floats2half2_rn(low, high));
 }
 
-__device__ __forceinline__ int lane_index() {
-    return static_cast<int>(threadIdx.x % WARP);
-}
-
-/* Passed through a shuffle so that the compiler knows all lanes agree. */
-__device__ __forceinline__ int warp_index() {
-    return __shfl_sync(ALL_LANES, static_cast<int>(threadIdx.x / WARP), 0);
-}
-
 /* Writes this warp's 16 rows. */
 template <int Size, int Columns>
 __device__ __forceinline__ void store_rows(matrix<GROUP_ROWS, Columns> &to, int warp,

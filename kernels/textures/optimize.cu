@@ -13,10 +13,6 @@ using namespace lk;
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
 static_assert(LK_MAX_PARTIALS <= THREADS);
 
-__device__ __forceinline__ int thread_number() {
-    return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
-}
-
 /* Thread i < LK_BASIS receives entry i of the row's sum; `extra` is where the last entry lies. */
 __device__ __forceinline__ float sum_row(const float *partials, int count, int row, int extra) {
     constexpr int QUADS = LK_WIDTH / 4, SHARES = THREADS / QUADS;

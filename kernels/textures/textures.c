@@ -2,16 +2,7 @@
 #include "textures/textures.h"
 
 #include "core/arena.h"
-#include "core/gpu.h"
 #include "textures/stages.h"
-
-static lk_status zero(void *data, size_t bytes, lk_target target) {
-    if (target.device != LK_CPU) {
-        return lk_gpu_zero(data, bytes, target.stream);
-    }
-    memset(data, 0, bytes);
-    return LK_OK;
-}
 
 static int tile_count(int width, int height) {
     return lk_ceil_div(width, LK_COARSE_CELL) * lk_ceil_div(height, LK_COARSE_CELL);
@@ -23,7 +14,7 @@ static float *take_partials(lk_arena *arena) {
 
 lk_status lk_texture_decode(const lk_texture_decode_args *args, lk_target target) {
     if (args->source.data) {
-        LK_TRY(zero(args->mse, sizeof(double) * args->texture.channels, target));
+        LK_TRY(lk_zero(args->mse, sizeof(double) * args->texture.channels, target));
     }
     return LK_RUN(lk_decode, args, target);
 }
@@ -42,9 +33,9 @@ lk_status lk_texture_backward(const lk_texture_backward_args *args, lk_target ta
     const lk_texture *texture = &args->texture;
     const size_t fine = lk_grid_latents(lk_fine_grid(texture));
     const size_t coarse = lk_grid_latents(lk_coarse_grid(texture));
-    LK_TRY(zero(args->fine_gradient, sizeof(float) * fine, target));
-    LK_TRY(zero(args->coarse_gradient, sizeof(float) * coarse, target));
-    LK_TRY(zero(args->parameter_gradient, sizeof(float) * LK_PARAMETERS, target));
+    LK_TRY(lk_zero(args->fine_gradient, sizeof(float) * fine, target));
+    LK_TRY(lk_zero(args->coarse_gradient, sizeof(float) * coarse, target));
+    LK_TRY(lk_zero(args->parameter_gradient, sizeof(float) * LK_PARAMETERS, target));
 
     lk_arena arena = {.base = args->workspace};
     float *partials = take_partials(&arena);

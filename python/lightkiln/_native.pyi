@@ -81,3 +81,30 @@ def texture_train(
     /,
 ) -> None: ...
 def texture_train_workspace(width: int, height: int, fine: int, coarse: int, /) -> int: ...
+
+# `tensors` follows the argument table in csrc/spheres.c; `settings` is a spheres.pipeline.Settings.
+def spheres_render(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    settings: Sequence[Any],
+    host_cameras: NDArray[np.float32] | None,
+    /,
+) -> None: ...
+def spheres_backward(
+    tensors: tuple[Any, ...], stream: Any, settings: Sequence[Any], deterministic: bool, /
+) -> None: ...
+def spheres_check(tensors: tuple[Any, ...], stream: Any, settings: Sequence[Any], /) -> None: ...
+def spheres_fit(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    settings: Sequence[Any],
+    steps: int,
+    schedule: NDArray[np.float32],
+    deterministic: bool,
+    /,
+) -> None: ...
+
+# Bytes of the trace, of scratch memory for rendering and the backward pass, and for fitting.
+def spheres_workspaces(
+    settings: Sequence[Any], count: int, channels: int, /
+) -> tuple[int, int, int, int]: ...

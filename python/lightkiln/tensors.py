@@ -68,6 +68,15 @@ def empty_like(
     return empty(shape, dtype, device_of(like, "the tensor"), stream)
 
 
+def to_numpy(tensor: Tensor) -> NDArray[Any]:
+    """The values of a tensor from any device, on the host. It waits for the GPU."""
+    if isinstance(tensor, _native.Array):
+        return tensor.numpy()
+    if _is(tensor, "torch", "Tensor"):
+        return np.asarray(tensor.detach().cpu().numpy())
+    return np.asarray(tensor.get() if _is(tensor, "cupy", "ndarray") else tensor)
+
+
 def _is(value: object, module: str, name: str) -> bool:
     # A framework that is not loaded has made no tensors, so this never imports one.
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lightkiln import _native, textures
 from lightkiln.bench.results import Figure, relative_error
 from lightkiln.bench.texture_cases import as_reference
-from lightkiln.bench.timing import floor_seconds, median_milliseconds
+from lightkiln.bench.timing import floor_seconds, median_milliseconds, thread_scaling
 from lightkiln.devices import CPU, device_number
 from lightkiln.metrics import psnr
 from lightkiln.reference import textures as reference
@@ -206,18 +206,13 @@ def _cpu_ratios(texture: Texture, material: textures.Material) -> Iterator[Figur
             lambda: reference.backward(model, reference.training_error(model, material.texels)),
         ),
     }
-    level, _, threads = _native.cpu_state()
+    threads = _native.cpu_state()[2]
     for name, (milliseconds, twin) in twins.items():
         ratio = median_milliseconds(twin, "cpu") / milliseconds()
         yield Figure(f"textures.cpu_{name}_ratio", ratio, note=f"over NumPy, on {threads} threads")
-        times = []
-        try:
-            for count in (1, 2):
-                _native.configure_cpu(level, count)
-                times.append(milliseconds())
-        finally:
-            _native.configure_cpu(level, threads)
-        yield Figure(f"textures.cpu_{name}_scaling", times[0] / times[1], note="one thread to two")
+        yield Figure(
+            f"textures.cpu_{name}_scaling", thread_scaling(milliseconds), note="one thread to two"
+        )
 
 
 def _require(condition: bool, failure: str) -> None:

@@ -27,3 +27,16 @@ def median_milliseconds(call: Callable[[], object], device: str) -> float:
         call()
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times[1:])
+
+
+def thread_scaling(measure: Callable[[], float]) -> float:
+    """How many times as long `measure` says the work takes on one thread as on two."""
+    level, _, threads = _native.cpu_state()
+    times = []
+    try:
+        for count in (1, 2):
+            _native.configure_cpu(level, count)
+            times.append(measure())
+    finally:
+        _native.configure_cpu(level, threads)
+    return times[0] / times[1]

@@ -10,7 +10,16 @@ import numpy as np
 from lightkiln import _native
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.metrics import psnr
-from lightkiln.tensors import Stream, Tensor, empty, empty_like, numpy_dtype, require_tensor, upload
+from lightkiln.tensors import (
+    Stream,
+    Tensor,
+    empty,
+    empty_like,
+    numpy_dtype,
+    require_tensor,
+    to_numpy,
+    upload,
+)
 from lightkiln.textures import layout, storage
 from lightkiln.textures.material import Map, Material
 from lightkiln.textures.model import Model
@@ -34,8 +43,7 @@ class Comparison:
         ]
         if not chosen:
             raise ValueError("psnr: none of these channels was measured")
-        mse = self.mse.numpy() if isinstance(self.mse, _native.Array) else self.mse
-        return psnr(float(np.mean(np.array(mse.tolist())[chosen])))
+        return psnr(float(np.mean(to_numpy(self.mse)[chosen])))
 
 
 class Texture:

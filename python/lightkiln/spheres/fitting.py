@@ -1,0 +1,217 @@
+"""Fitting spheres to posed images, with no framework."""
+
+import time
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln import _native
+from lightkiln.devices import CPU, device_number
+from lightkiln.metrics import psnr
+from lightkiln.progress import Progress, Reporter, reporting
+from lightkiln.scene import Scene
+from lightkiln.spheres import seeding
+from lightkiln.spheres.cloud import Cloud
+from lightkiln.spheres.pipeline import BYTE, Settings
+from lightkiln.spheres.recipe import Lengths, Recipe
+from lightkiln.tensors import empty, upload
+
+# The columns of a sphere's row of parameters.
+_CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
+_BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
+_GPU_STEPS, _CPU_STEPS = 30_000, 3_000
+_MOST_SPHERES = 2**26
+_Rows = NDArray[np.float32]
+
+
+def fit(
+    scene: Scene,
+    start: Cloud | None = None,
+    steps: int | None = None,
+    device: object = None,
+    *,
+    max_spheres: int | None = None,
+    background: Sequence[float] = (1.0, 1.0, 1.0),
+    seed: int = 0,
+    deterministic: bool = False,
+    progress: Reporter | bool | None = None,
+    recipe: Recipe | None = None,
+) -> Cloud:
+    """Fit coloured spheres to the training views of `scene`, one image a step.
+
+    start: a point cloud. By default, random points inside the images' silhouettes.
+    max_spheres: by default, half the pixels of an image.
+    background: the colour behind transparent pixels, and behind the result.
+    deterministic: repeat bit for bit on one GPU and build. A CPU always does.
+    progress: True for a bar on stderr, or a function that takes a `Progress`.
+    """
+    scene, recipe, target = _training_views(scene), recipe or Recipe(), device_number(device)
+    width, height = scene.cameras[0].size
+    steps = (_CPU_STEPS if target == CPU else _GPU_STEPS) if steps is None else steps
+    most = (
+        min(max(width * height // 2, 1000), _MOST_SPHERES) if max_spheres is None else max_spheres
+    )
+    for name, value, least, limit in (
+        ("steps", steps, 1, 10**9),
+        ("max_spheres", most, 1, _MOST_SPHERES),
+        ("seed", seed, 0, 2**64 - 1),
+    ):
+        if not isinstance(value, Integral) or not least <= int(value) <= limit:
+            raise ValueError(
+                f"fit: {name} must be an integer from {least} to {limit}, got {value!r}"
+            )
+    backdrop = np.asarray(background, np.float32)
+    if backdrop.shape != (3,) or not np.isfinite(backdrop).all():
+        raise ValueError(f"fit: background must be three finite numbers, got {background!r}")
+
+    random = np.random.default_rng(seed)
+    rows = _first_rows(scene, start, most, recipe, random)
+    run = _Run(
+        scene, _lengths(scene, rows, backdrop), backdrop, recipe, target, steps, seed, deterministic
+    )
+    first, stages = len(rows), max(1, min(int(recipe.stages), steps // (2 * len(scene))))
+    moments = np.zeros((2, *rows.shape), np.float32)
+    with reporting(progress, "fitting") as report:
+        for stage in range(1, stages + 1):
+            rows, moments = run.train(rows, moments, steps * stage // stages, report)
+            if stage < stages:
+                budget = recipe.budget(stage * recipe.stages // stages, first, most)
+                rows, moments = _prune_and_split(rows, moments, budget, run, random)
+    return _cloud(rows, run.gamma, run.lengths.near, run.lengths.far, backdrop)
+
+
+def _training_views(scene: Scene) -> Scene:
+    if not isinstance(scene, Scene):
+        raise TypeError(f"fit: scene must be a Scene, as load_scene gives, got {type(scene)}")
+    scene = scene.train
+    if len(scene) == 0:
+        raise ValueError("fit: scene has no training views")
+    first = scene.cameras[0]
+    for camera, name in zip(scene.cameras, scene.names, strict=True):
+        if (camera.size, camera.orthographic) != (
+            first.size,
+            first.orthographic,
+        ) or not camera.packed:
+            raise ValueError(
+                f"fit: all views must share one size and projection, and hold no torch tensors; "
+                f"{name} is {camera.size}, and {scene.names[0]} is {first.size}"
+            )
+    return scene
+
+
+def _first_rows(
+    scene: Scene, start: Cloud | None, most: int, recipe: Recipe, random: np.random.Generator
+) -> _Rows:
+    if start is None:
+        centers, radius = seeding.random_start(
+            scene, max(1, int(min(1, recipe.start) * most)), random
+        )
+        rows = np.empty((len(centers), 8), np.float32)
+        rows[:, _CENTER], rows[:, _RADIUS], rows[:, _COLOR] = centers, radius, 0.5
+        rows[:, _OPACITY] = min(1, recipe.first_opacity)
+        return rows
+    if not isinstance(start, Cloud) or start.features.shape[1] != 3 or not start.radii.any():
+        raise ValueError("fit: start must be a Cloud with three features and some spheres")
+    rows = np.column_stack([start.centers, start.radii, start.features, start.opacity])
+    rows = rows[rows[:, _RADIUS] > 0]
+    return rows[np.sort(random.permutation(len(rows))[:most])]
+
+
+def _cloud(
+    rows: _Rows, gamma: float, near: float | None, far: float | None, background: _Rows
+) -> Cloud:
+    columns = (rows[:, _CENTER], rows[:, _RADIUS], rows[:, _COLOR].clip(0, 1), rows[:, _OPACITY])
+    return Cloud(*columns, gamma, near, far, tuple(background.tolist()))
+
+
+def _lengths(scene: Scene, rows: _Rows, background: _Rows) -> Lengths:
+    near, far = _cloud(rows, 1, None, None, background).depth_range(scene.cameras)
+    pixel = seeding.pixel_size(scene, np.median(rows[:, _CENTER], axis=0))
+    # Spheres wander, and the result is also seen from other places.
+    return Lengths(float(np.median(rows[:, _RADIUS])), pixel, near / 4, far + (far - near) / 4)
+
+
+class _Run:
+    """The images on the device, and how far the run has come."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        lengths: Lengths,
+        background: _Rows,
+        recipe: Recipe,
+        device: int,
+        steps: int,
+        seed: int,
+        deterministic: bool,
+    ) -> None:
+        self.lengths, self.recipe, self.gamma = lengths, recipe, 1.0
+        self._device, self._steps, self._seed, self._deterministic = (
+            device,
+            steps,
+            seed,
+            deterministic,
+        )
+        self._step, self._started, self._views = 0, time.perf_counter(), len(scene)
+        camera = scene.cameras[0]
+        self._settings = Settings(
+            1, *camera.size, camera.orthographic, 1.0, lengths.near, lengths.far
+        )
+        cameras = np.array([camera.packed for camera in scene.cameras], np.float32)
+        self._inputs = [
+            upload(values, device) for values in (np.stack(scene.images), cameras, background)
+        ]
+
+    def _view_order(self, first: int, end: int) -> NDArray[np.intp]:
+        """Each pass over the images is shuffled by its own number, wherever batches are cut."""
+        passes = range(first // self._views, (end - 1) // self._views + 1)
+        orders = [
+            np.random.default_rng([self._seed, number]).permutation(self._views)
+            for number in passes
+        ]
+        return np.concatenate(orders)[first % self._views :][: end - first]
+
+    def train(self, rows: _Rows, moments: _Rows, end: int, report: Reporter) -> tuple[_Rows, _Rows]:
+        state = [upload(values, self._device) for values in (rows, moments)]
+        error = upload(np.zeros(1), self._device)
+        workspace = empty(
+            _native.spheres_workspaces(self._settings, len(rows), 3)[3:], BYTE, self._device
+        )
+        batch, reported = 1, 0.0
+        while self._step < end:
+            first, before = self._step, time.perf_counter()
+            self._step = min(first + batch, end)
+            count = self._step - first
+            done = np.arange(first, self._step) / self._steps
+            schedule = self.recipe.schedule(self._view_order(first, self._step), done, self.lengths)
+            tensors = (*state, *self._inputs, error, workspace)
+            _native.spheres_fit(tensors, None, self._settings, count, schedule, self._deterministic)
+            total, now = float(error.numpy()[0]), time.perf_counter()
+            quality = psnr(
+                (total - reported) / (3 * count * self._settings.width * self._settings.height)
+            )
+            batch, reported = 1 + int(_BATCH_SECONDS * count / max(now - before, 1e-6)), total
+            self.gamma = float(schedule[-1, 1])
+            report(Progress(self._step, self._steps, quality, now - self._started, 0))
+        return state[0].numpy(), state[1].numpy()
+
+
+def _prune_and_split(
+    rows: _Rows, moments: _Rows, budget: int, run: _Run, random: np.random.Generator
+) -> tuple[_Rows, _Rows]:
+    """Drop the spheres that no image shows, and halve those whose colour is most in dispute."""
+    dispute = np.sqrt(moments[1, :, _COLOR].sum(axis=1))
+    kept = dispute >= min(run.recipe.prune_below, np.quantile(dispute, 0.9))
+    rows, moments, dispute = rows[kept], moments[:, kept], dispute[kept]
+
+    parents = np.argsort(-dispute, kind="stable")[: max(0, min(budget - len(rows), len(rows)))]
+    offsets = random.normal(size=(len(parents), 3))
+    offsets *= 0.4 * rows[parents, _RADIUS, None] / np.linalg.norm(offsets, axis=1, keepdims=True)
+    rows[parents, _RADIUS] *= run.recipe.child_radius
+    moments[:, parents] /= 2
+    children = rows[parents]
+    children[:, _CENTER] -= offsets
+    rows[parents, _CENTER] += offsets
+    return np.concatenate([rows, children]), np.concatenate([moments, moments[:, parents]], axis=1)

@@ -1,0 +1,278 @@
+"""Pulsar's `Renderer`. docs/pulsar.md says where it differs on purpose."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from lightkiln.spheres import pipeline
+from lightkiln.spheres.pipeline import Images, Settings, Spheres
+from lightkiln.torch.pulsar.camera_vector import LENGTHS, CameraVectors
+from lightkiln.torch.spheres import detached
+
+_EPSILON = 1e-6
+_PROBLEM_NAMES = ("vert_pos", "vert_rad", "opacity")
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise RuntimeError(f"Renderer: {message}")
+
+
+class _Render(torch.autograd.Function):
+    """Returns the image and the forward info, or with `mode` 1 the hit counts."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
+        *tensors, vectors, ctx.cameras, ctx.settings, ctx.mode, wants_info = arguments
+        extras = ("hits",) if ctx.mode == 1 else ("ids", "depths", "state") if wants_info else ()
+        images, trace = pipeline.forward(
+            detached(tensors),
+            ctx.cameras.packed,
+            ctx.settings,
+            batched=vectors.ndim == 2,
+            extras=extras,
+        )
+        if ctx.mode == 1:
+            return images.hits[..., None].float(), None
+        ctx.save_for_backward(*tensors[:4], *images[:3], trace)
+        ctx.vector_shape = vectors.shape
+        ctx.set_materialize_grads(False)
+        if not wants_info:
+            return images.color, None
+        # Joined as integers, since an id of -1 is a NaN whose bits a float copy need not keep.
+        tracked = torch.stack([images.ids, images.depths.view(torch.int32)], dim=-1).flatten(-2)
+        info = torch.cat([images.state.view(torch.int32), tracked], dim=-1).view(torch.float32)
+        ctx.mark_non_differentiable(info)
+        return images.color, info
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, from_image: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
+        if ctx.mode == 1:
+            raise ValueError("Renderer: mode 1 counts hits, and has no gradient")
+        *tensors, color, depth, alpha, trace = ctx.saved_tensors
+        wants_vectors, pullback = ctx.needs_input_grad[5], None
+        if wants_vectors:  # uploaded first, as the copy would wait for the kernels
+            pullback = torch.from_numpy(ctx.cameras.pullback(ctx.settings.pulsar_gradient)).to(
+                color.device
+            )
+        gradients = pipeline.backward(
+            detached((*tensors, None)),
+            ctx.settings,
+            Images(color.detach(), depth, alpha),
+            trace,
+            (None if from_image is None else from_image.detach(), None, None),
+            cameras=wants_vectors,
+            deterministic=torch.are_deterministic_algorithms_enabled(),
+        )
+        to_background = to_vectors = None
+        if ctx.needs_input_grad[4] and from_image is not None:
+            to_background = (from_image * (1 - alpha)[..., None]).flatten(end_dim=-2).sum(0)
+        if pullback is not None:
+            to_vectors = (gradients.cameras[..., None] * pullback).sum(1).view(ctx.vector_shape)
+        return (*gradients[:4], to_background, to_vectors, *[None] * 4)
+
+
+class Renderer(nn.Module):
+    """Renders spheres as `pytorch3d.renderer.points.pulsar.Renderer` does.
+
+    `gradients="pulsar"` keeps its truncation and scaling, so that learning rates carry over;
+    `"true"` gives the derivative of the image.
+    """
+
+    device_tracker: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        height: int,
+        max_num_balls: int,
+        orthogonal_projection: bool = False,
+        right_handed_system: bool = False,
+        background_normalized_depth: float = _EPSILON,
+        n_channels: int = 3,
+        n_track: int = 5,
+        *,
+        gradients: Literal["pulsar", "true"] = "pulsar",
+    ) -> None:
+        super().__init__()
+        _require(1 < width <= 16384, f"width must be from 2 to 16384, got {width}")
+        _require(1 < height <= 16384, f"height must be from 2 to 16384, got {height}")
+        _require(max_num_balls >= 1, f"max_num_balls must be positive, got {max_num_balls}")
+        _require(
+            0 < background_normalized_depth < 1,
+            f"background_normalized_depth must be between 0 and 1, got {background_normalized_depth}",
+        )
+        _require(1 <= n_channels <= 4096, f"n_channels must be from 1 to 4096, got {n_channels}")
+        _require(
+            1 <= n_track <= pipeline.MAX_TRACK, f"n_track must be from 1 to 128, got {n_track}"
+        )
+        _require(
+            gradients in ("pulsar", "true"),
+            f"gradients must be 'pulsar' or 'true', got {gradients!r}",
+        )
+        self.width, self.height, self.max_num_balls = int(width), int(height), int(max_num_balls)
+        self.orthogonal_projection = bool(orthogonal_projection)
+        self.right_handed_system = bool(right_handed_system)
+        self.background_normalized_depth = float(background_normalized_depth)
+        self.n_channels, self.n_track, self.gradients = int(n_channels), int(n_track), gradients
+        self.register_buffer("device_tracker", torch.zeros(1))
+
+    @staticmethod
+    def sphere_ids_from_result_info_nograd(result_info: Tensor) -> Tensor:
+        """int32 [B, H, W, n_track]: each pixel's nearest spheres, then -1."""
+        ids = result_info.detach().view(torch.int32)[..., 3::2].contiguous()
+        return ids if ids.ndim == 4 else ids[None]
+
+    @staticmethod
+    def depth_map_from_result_info_nograd(result_info: Tensor) -> Tensor:
+        """The depth of each pixel's nearest hit, or -1."""
+        return result_info.detach()[..., 4]
+
+    def forward(
+        self,
+        vert_pos: Tensor,
+        vert_col: Tensor,
+        vert_rad: Tensor,
+        cam_params: Tensor,
+        gamma: float,
+        max_depth: float,
+        min_depth: float = 0.0,
+        bg_col: Tensor | None = None,
+        opacity: Tensor | None = None,
+        percent_allowed_difference: float = 0.01,
+        max_n_hits: int = 2**32 - 1,
+        mode: int = 0,
+        return_forward_info: bool = False,
+        first_R_then_T: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor | None]:
+        """The image [(B,) H, W, K], and on request the forward info [(B,) H, W, 3 + 2 n_track]."""
+        self._check_tensors(vert_pos, vert_col, vert_rad, cam_params, bg_col, opacity)
+        _require(0.99999e-5 <= gamma <= 1, f"gamma must be from 1e-5 to 1, got {gamma}")
+        _require(
+            0 <= percent_allowed_difference < 1,
+            f"percent_allowed_difference must be in [0, 1), got {percent_allowed_difference}",
+        )
+        _require(max_n_hits >= 1, f"max_n_hits must be positive, got {max_n_hits}")
+        _require(mode in (0, 1), f"mode must be 0 or 1, got {mode}")
+        background = (
+            self.device_tracker.new_ones(self.n_channels, dtype=torch.float32)
+            if bg_col is None
+            else bg_col
+        )
+        spheres = Spheres(vert_pos, vert_rad, vert_col, opacity, background)
+        views = len(cam_params) if cam_params.ndim == 2 else 1
+        settings = Settings(
+            views, self.width, self.height, self.orthogonal_projection, float(gamma), 0.0, 1.0
+        )
+        cameras = self._read_back(spheres, cam_params, settings, first_R_then_T)
+
+        focal = float(cameras.focal_lengths.max())
+        near = float(min_depth) or focal + 2 * _EPSILON
+        _require(
+            near > focal, f"min_depth must be beyond the focal length {focal}, got {min_depth}"
+        )
+        _require(
+            near + _EPSILON < max_depth < 1e18,
+            f"max_depth must be finite and beyond min_depth {near}, got {max_depth}",
+        )
+        differentiated = torch.is_grad_enabled() and any(
+            tensor is not None and tensor.requires_grad for tensor in (*spheres, cam_params)
+        )
+        as_pulsar = self.gradients == "pulsar" and differentiated and mode == 0
+        settings = settings._replace(
+            near=near,
+            far=float(max_depth),
+            background_depth=self.background_normalized_depth,
+            max_hits=int(max_n_hits) if max_n_hits < vert_rad.shape[-1] else 0,
+            track=self.n_track if as_pulsar or return_forward_info else 0,
+            pulsar_rays=True,
+            pulsar_gradient=as_pulsar,
+        )
+        image: Tensor
+        image, info = _Render.apply(
+            *spheres, cam_params, cameras, settings, mode, return_forward_info
+        )  # type: ignore[no-untyped-call]
+        return (image, info) if return_forward_info else image
+
+    def _check_tensors(
+        self,
+        positions: Tensor,
+        colors: Tensor,
+        radii: Tensor,
+        vectors: Tensor,
+        background: Tensor | None,
+        opacity: Tensor | None,
+    ) -> None:
+        _require(
+            isinstance(positions, Tensor) and positions.ndim in (2, 3),
+            "vert_pos must be a tensor [N, 3] or [B, N, 3]",
+        )
+        *batch, count, _ = positions.shape
+        _require(
+            1 <= count <= self.max_num_balls,
+            f"vert_pos must hold 1 to max_num_balls={self.max_num_balls} spheres, got {count}",
+        )
+        _require(0 not in batch, "vert_pos must hold at least one view")
+        device = self.device_tracker.device
+        for name, tensor, shapes in (
+            ("vert_pos", positions, [(*batch, count, 3)]),
+            ("vert_col", colors, [(*batch, count, self.n_channels)]),
+            ("vert_rad", radii, [(*batch, count)]),
+            ("cam_params", vectors, [(*batch, length) for length in LENGTHS]),
+            ("bg_col", background, [(self.n_channels,)]),
+            ("opacity", opacity, [(*batch, count)]),
+        ):
+            if tensor is None and name in ("bg_col", "opacity"):
+                continue
+            if not isinstance(tensor, Tensor):
+                raise RuntimeError(f"Renderer: {name} must be a tensor, got {type(tensor)}")
+            if (
+                tensor.dtype != torch.float32
+                or tensor.device != device
+                or tensor.shape not in shapes
+            ):
+                wanted = " or ".join(str(list(shape)) for shape in shapes)
+                raise RuntimeError(
+                    f"Renderer: {name} must be float32 {wanted} on {device}, "
+                    f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
+                )
+
+    def _read_back(
+        self, spheres: Spheres, vectors: Tensor, settings: Settings, rotate_eye: bool
+    ) -> CameraVectors:
+        """The call's one wait for the GPU: a flag for the spheres' values, with the cameras."""
+        problems = pipeline.find_problems(detached(spheres), settings)
+        values = torch.cat([vectors.detach().flatten(), problems.view(torch.float32)]).cpu().numpy()
+        for bit, (name, (_, wanted)) in enumerate(
+            zip(_PROBLEM_NAMES, pipeline.PROBLEMS, strict=True)
+        ):
+            _require(not values.view(np.int32)[-1] >> bit & 1, f"{name} must be {wanted}")
+        cameras = CameraVectors(
+            values[:-1].astype(np.float64).reshape(settings.views, -1),
+            self.width,
+            self.height,
+            self.orthogonal_projection,
+            self.right_handed_system,
+            rotate_eye,
+        )
+        if self.orthogonal_projection:
+            _require(
+                not cameras.focal_lengths.any(),
+                "cam_params must have a focal length of 0 for an orthogonal projection",
+            )
+        else:
+            _require(
+                (cameras.focal_lengths > _EPSILON).all(),
+                "cam_params must have a focal length over 1e-6",
+            )
+        _require((cameras.sensor_widths > 0).all(), "cam_params must have a positive sensor width")
+        with np.errstate(all="ignore"):
+            _require(
+                np.isfinite(cameras.values).all() and np.isfinite(cameras.packed).all(),
+                "cam_params must be finite, and its rotation's rows independent",
+            )
+        return cameras
