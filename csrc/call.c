@@ -200,6 +200,20 @@ static lk_status hand_back(const lk_call *call) {
     return status;
 }
 
+static int mark_written(const lk_call *call) {
+    PyObject *written = NULL;
+    int result = 0;
+    for (int i = 0; result == 0 && i < call->count; i++) {
+        if (call->tensors[i].framework == LK_TORCH && is_output(call, i)) {
+            written = written ? written : PyList_New(0);
+            result = written ? PyList_Append(written, call->tensors[i].object) : -1;
+        }
+    }
+    result = result == 0 && written ? lk_mark_written(written) : result;
+    Py_XDECREF(written);
+    return result;
+}
+
 int lk_call_begin(lk_call *call, PyObject *tensors, PyObject *stream) {
     call->previous_device = call->target.device = LK_CPU;
     if (open_tensors(call, tensors) < 0 ||
@@ -214,10 +228,8 @@ int lk_call_begin(lk_call *call, PyObject *tensors, PyObject *stream) {
 PyObject *lk_call_end(lk_call *call, lk_status status) {
     /* Also after a failure, as earlier launches of the call may be running. */
     const lk_status ordered = call->target.device == LK_CPU ? LK_OK : hand_back(call);
-    int result = check_status(call, status == LK_OK ? ordered : status);
-    for (int i = 0; result == 0 && i < call->count; i++) {
-        result = is_output(call, i) ? lk_tensor_mark_written(&call->tensors[i]) : 0;
-    }
+    const int result =
+        check_status(call, status == LK_OK ? ordered : status) < 0 ? -1 : mark_written(call);
     lk_call_abandon(call);
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }

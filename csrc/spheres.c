@@ -21,6 +21,7 @@ static bool hold_all_views(const lk_call *call, int first, int last, int views) 
 static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
     enum {
         CAMERAS = LK_SCENE_ARGS,
+        POSES,
         COLOR,
         DEPTH,
         ALPHA,
@@ -36,6 +37,10 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
     static const lk_arg table[COUNT] = {
         LK_SCENE_TABLE,
         [CAMERAS] = {"camera", F32, {LK_NAMED("B"), LK_FIXED(LK_CAMERA_FLOATS)}, LK_OPTIONAL},
+        [POSES] = {"camera_to_world",
+                   F32,
+                   {LK_NAMED("B"), LK_FIXED(4), LK_FIXED(4)},
+                   LK_OPTIONAL | LK_BATCHED},
         [COLOR] = {"out", F32, {PIXEL_DIMS, LK_NAMED("K")}, RESULT},
         [DEPTH] = {"out.depth", F32, {PIXEL_DIMS}, RESULT},
         [ALPHA] = {"out.alpha", F32, {PIXEL_DIMS}, RESULT},
@@ -59,13 +64,14 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
     job.cameras = job.cameras_on_host
                       ? lk_host_floats(host_cameras, job.scene.views, LK_CAMERA_FLOATS)
                       : t[CAMERAS].data;
-    if (!hold_all_views(&call, COLOR, STATE, job.scene.views)) {
+    if (!hold_all_views(&call, POSES, STATE, job.scene.views)) {
         return lk_call_refuse(&call, "out needs a first axis for its %d views", job.scene.views);
     }
     if (!job.cameras || !lk_is_workspace(&t[TRACE], lk_spheres_trace_bytes(&job.scene)) ||
         !lk_is_workspace(&t[SCRATCH], lk_spheres_render_scratch_bytes(&job.scene))) {
         return lk_call_refuse(&call, "the cameras or a workspace do not fit the scene");
     }
+    job.poses = t[POSES].data;
     job.color = t[COLOR].data;
     job.depth = t[DEPTH].data;
     job.alpha = t[ALPHA].data;

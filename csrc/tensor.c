@@ -251,12 +251,16 @@ int lk_tensor_stream(const lk_tensor *tensor, void **stream) {
     return result;
 }
 
-int lk_tensor_mark_written(const lk_tensor *tensor) {
-    if (tensor->framework != LK_TORCH) {
-        return 0;
+int lk_mark_written(PyObject *torch_tensors) {
+    static PyObject *increment_version;
+    if (!increment_version) {
+        PyObject *module = PyImport_ImportModule("torch.autograd.graph");
+        increment_version = module ? PyObject_GetAttrString(module, "increment_version") : NULL;
+        Py_XDECREF(module);
     }
-    PyObject *none =
-        call_framework("torch.autograd.graph", "increment_version", Py_NewRef(tensor->object));
+    PyObject *none = increment_version
+                         ? PyObject_CallFunctionObjArgs(increment_version, torch_tensors, NULL)
+                         : NULL;
     Py_XDECREF(none);
     return none ? 0 : -1;
 }

@@ -14,7 +14,7 @@ typedef struct {
     float fx, fy, cx, cy;
 } lk_camera;
 
-enum { LK_CAMERA_FLOATS = 16 };
+enum { LK_POSE_FLOATS = 12, LK_CAMERA_FLOATS = 16 };
 
 LK_INLINE lk_vec3 lk_vec(float x, float y, float z) {
     const lk_vec3 vector = {x, y, z};

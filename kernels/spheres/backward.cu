@@ -40,70 +40,102 @@ __device__ __forceinline__ float team_sum(float value, int lanes) {
 }
 
 /* One lane's share of one sphere. */
-template <int Channels> struct walk {
+template <int Channels, bool Pulsar> struct walk {
     int view, first_channel, sphere;
     lk_ball ball;
     float area; /* of Pulsar's box */
     lk_ball_sums sums;
-    float to_features[Channels];
+    float features[Channels], to_features[Channels];
 
-    /* Visits pixels first, first + step, ... of the box, counted row by row. */
-    __device__ __forceinline__ void visit(const lk_differentiate_args &args, const lk_lens &lens,
-                                          lk_box box, int first, int step) {
-        constexpr int QUADS = (Channels + 3) / 4;
-        const lk_sphere_scene &scene = args.call.scene;
-        const float *all_features = lk_sphere_at(scene.features, view, sphere);
-        float features[Channels];
+    __device__ __forceinline__ void load_features(const lk_sphere_scene &scene) {
+        const float *all = lk_sphere_at(scene.features, view, sphere);
 #pragma unroll
         for (int c = 0; c < Channels; c++) {
-            features[c] = first_channel + c < scene.channels
-                              ? __ldg(all_features + (first_channel + c) * scene.features.channel)
-                              : 0.0f;
+            const int channel = first_channel + c;
+            features[c] =
+                channel < scene.channels ? __ldg(all + channel * scene.features.channel) : 0.0f;
         }
-        const int width = box.right - box.left + 1, step_y = step / width,
-                  step_x = step - step_y * width;
-        const int view_start = view * scene.height * scene.width;
-        for (int x = box.left + first % width, y = box.top + first / width; y <= box.bottom;) {
-            const int pixel = view_start + y * scene.width + x;
-            const auto *slope =
-                reinterpret_cast<const float4 *>(args.slopes + int64_t{pixel} * args.slope_floats);
-            const float4 head = __ldg(slope);
-            float factors[4 * QUADS];
+    }
+
+    __device__ __forceinline__ void add_pixel(const lk_differentiate_args &args,
+                                              const lk_lens &lens, int x, int y) {
+        constexpr int QUADS = (Channels + 3) / 4;
+        const lk_sphere_scene &scene = args.call.scene;
+        const int pixel = (view * scene.height + y) * scene.width + x;
+        const lk_ray ray = lk_ray_of(&lens, x, y);
+        const lk_hit hit = lk_hit_of(&lens, ray, ball);
+        if (!lk_has_gradient(&args.trace, pixel, sphere, ball, hit, Pulsar)) {
+            return;
+        }
+        const int quads = Channels > 3 ? args.slope_floats / 4 : 2;
+        const auto *slope = reinterpret_cast<const float4 *>(args.slopes) + int64_t{pixel} * quads;
+        const float4 head = __ldg(slope);
+        float factors[4 * QUADS], shade = 0.0f;
 #pragma unroll
-            for (int quad = 0; quad < QUADS; quad++) {
-                const bool exists = quad == 0 || first_channel + 4 * quad < scene.channels;
-                const float4 four = exists ? __ldg(slope + 1 + first_channel / 4 + quad) : float4{};
-                factors[4 * quad] = four.x;
-                factors[4 * quad + 1] = four.y;
-                factors[4 * quad + 2] = four.z;
-                factors[4 * quad + 3] = four.w;
+        for (int quad = 0; quad < QUADS; quad++) {
+            const bool exists = quad == 0 || first_channel + 4 * quad < scene.channels;
+            const float4 four = exists ? __ldg(slope + 1 + first_channel / 4 + quad) : float4{};
+            factors[4 * quad] = four.x;
+            factors[4 * quad + 1] = four.y;
+            factors[4 * quad + 2] = four.z;
+            factors[4 * quad + 3] = four.w;
+        }
+#pragma unroll
+        for (int c = 0; c < Channels; c++) {
+            shade = fmaf(factors[c], features[c], shade);
+        }
+        /* The first chunk of channels also does the geometry, which needs them all. */
+        for (int c = Channels; Channels > 3 && first_channel == 0 && c < scene.channels; c++) {
+            shade =
+                fmaf(reinterpret_cast<const float *>(slope + 1)[c],
+                     lk_sphere_at(scene.features, view, sphere)[c * scene.features.channel], shade);
+        }
+        const float weight =
+            lk_add_hit_gradient(&sums, &lens, ray, ball, hit, {head.x, head.y, head.z, head.w},
+                                shade, Pulsar, Pulsar && area == 0.0f);
+#pragma unroll
+        for (int c = 0; c < Channels; c++) {
+            to_features[c] = fmaf(weight, factors[c], to_features[c]);
+        }
+    }
+
+    /* Pixels first, first + step, ... of a small box, counted row by row. */
+    __device__ __forceinline__ void visit_pixels(const lk_differentiate_args &args,
+                                                 const lk_lens &lens, lk_box box, int first,
+                                                 int step) {
+        const int width = box.right - box.left + 1, count = width * (box.bottom - box.top + 1);
+        const float inverse_width = lk_inverse(static_cast<float>(width));
+        for (int i = first; i < count; i += step) {
+            const int row = static_cast<int>((static_cast<float>(i) + 0.5f) * inverse_width);
+            add_pixel(args, lens, box.left + i - row * width, box.top + row);
+        }
+    }
+
+    /* The whole warp takes tiles part, part + parts, ... of a large box, but not those where the
+       sphere is hidden. */
+    __device__ __forceinline__ void visit_tiles(const lk_differentiate_args &args,
+                                                const lk_lens &lens, lk_box box, int part,
+                                                int parts) {
+        const int lane = lane_index(), left = box.left / LK_TILE_WIDTH,
+                  top = box.top / LK_TILE_HEIGHT;
+        const int width = box.right / LK_TILE_WIDTH - left + 1,
+                  count = width * (box.bottom / LK_TILE_HEIGHT - top + 1);
+        const float horizon = lk_sphere_horizon(&lens, Pulsar, ball);
+        for (int first = part; first < count; first += WARP * parts) {
+            const int tile = first + lane * parts, column = left + tile % width,
+                      row = top + tile / width;
+            const bool shows =
+                tile < count &&
+                args.trace.horizons[lk_tile_index(&args.call.scene, view, column, row)] >= horizon;
+            for (uint32_t shown = __ballot_sync(ALL_LANES, shows); shown != 0; shown &= shown - 1) {
+                const int both =
+                    __shfl_sync(ALL_LANES, row << 16 | column, __ffs(static_cast<int>(shown)) - 1);
+                const int x = (both & 0xffff) * LK_TILE_WIDTH + lane % LK_TILE_WIDTH;
+                const int y = (both >> 16) * LK_TILE_HEIGHT + lane / LK_TILE_WIDTH;
+                if (x <= box.right && y <= box.bottom) {
+                    add_pixel(args, lens, x, y);
+                }
             }
-            const lk_ray ray = lk_ray_of(&lens, x, y);
-            const lk_hit hit = lk_hit_of(&lens, ray, ball);
-            const bool matters = scene.pulsar_gradient || (hit.score - head.x) * lens.rate > -60.0f;
-            if (matters && lk_has_gradient(&args.trace, pixel, sphere, ball, hit)) {
-                float shade = 0.0f;
-#pragma unroll
-                for (int c = 0; c < Channels; c++) {
-                    shade = fmaf(factors[c], features[c], shade);
-                }
-                /* The first chunk of channels also does the geometry, which needs them all. */
-                for (int c = Channels; Channels > 3 && first_channel == 0 && c < scene.channels;
-                     c++) {
-                    shade = fmaf(reinterpret_cast<const float *>(slope + 1)[c],
-                                 all_features[c * scene.features.channel], shade);
-                }
-                const float weight = lk_add_hit_gradient(&sums, &lens, ray, ball, hit,
-                                                         {head.x, head.y, head.z, head.w}, shade,
-                                                         scene.pulsar_gradient, area == 0.0f);
-#pragma unroll
-                for (int c = 0; c < Channels; c++) {
-                    to_features[c] = fmaf(weight, factors[c], to_features[c]);
-                }
-            }
-            x += step_x;
-            y += step_y + (x > box.right ? 1 : 0);
-            x -= x > box.right ? width : 0;
         }
     }
 
@@ -157,7 +189,7 @@ __device__ __forceinline__ void write_camera_sums(float *to, const float (&sums)
 }
 
 /* blockIdx.x counts the views' workers, and blockIdx.y the chunks of channels. */
-template <int Channels, bool Orthographic>
+template <int Channels, bool Orthographic, bool Pulsar>
 __global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 4) void backward_kernel(
     const __grid_constant__ backward_job job) {
     const lk_differentiate_args &args = job.args;
@@ -174,40 +206,42 @@ __global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 4) void backward_kernel
     for (int level = args.trace.levels - 1; level >= (job.counting ? FIRST_SHARED_LEVEL : 0);
          level--) {
         const lk_run run = lk_level_run(&args.trace, view, level, level + 1);
-        const int lanes = level < 3 ? 2 << (level + level / 2) : WARP;
+        const int lane_bits = lk_min(level + 1 + level / 3, 5), lanes = 1 << lane_bits;
         const int part_bits =
             args.call.deterministic ? 0 : 2 * lk_max(level - FIRST_SHARED_LEVEL + 1, 0);
         const int64_t teams = int64_t{run.end - run.begin} << part_bits,
                       turns = (teams * lanes + WARP - 1) / WARP;
         for (; turn < turns; turn += args.workers * WARPS) {
-            const int64_t team = turn * (WARP / lanes) + lane / lanes;
+            const int64_t team = (turn * WARP + lane) >> lane_bits;
             const bool active = team < teams;
             const uint32_t place =
                 run.begin + (active ? static_cast<uint32_t>(team >> part_bits) : 0);
             const int part = static_cast<int>(team & ((1 << part_bits) - 1));
-            walk<Channels> mine = {view, static_cast<int>(blockIdx.y) * Channels,
-                                   args.trace.spheres[place],
-                                   lk_sorted_ball(&scene, &args.trace, &lens, view, place)};
-            mine.area = scene.pulsar_gradient ? lk_pulsar_area(&scene, &lens, mine.ball) : 1.0f;
-            if (active) {
-                mine.visit(args, lens, args.trace.boxes[place], part * lanes + lane % lanes,
-                           lanes << part_bits);
+            walk<Channels, Pulsar> mine = {
+                view, Channels > 3 ? static_cast<int>(blockIdx.y) * Channels : 0,
+                args.trace.spheres[place], lk_sorted_ball(&scene, &args.trace, &lens, view, place)};
+            mine.area = Pulsar ? lk_pulsar_area(&scene, &lens, mine.ball) : 1.0f;
+            mine.load_features(scene);
+            if (lanes == WARP) {
+                mine.visit_tiles(args, lens, args.trace.boxes[place], part, 1 << part_bits);
+            } else if (active) {
+                mine.visit_pixels(args, lens, args.trace.boxes[place], lane & (lanes - 1), lanes);
             }
             float count = team_sum(mine.sums.count, lanes);
-            const bool first_lane = active && lane % lanes == 0, leads = first_lane && count > 0.0f;
+            const bool first_lane = active && (lane & (lanes - 1)) == 0,
+                       leads = first_lane && count > 0.0f;
             if (job.counting) {
                 if (leads) {
                     atomicAdd(&args.counts[place], count);
                 }
                 continue;
             }
-            count = scene.pulsar_gradient && part_bits > 0 ? args.counts[place] : count;
-            const float scale = scene.pulsar_gradient ? 1.0f / fmaxf(count, 1.0f) : 1.0f;
+            count = Pulsar && part_bits > 0 ? args.counts[place] : count;
+            const float scale = Pulsar ? 1.0f / fmaxf(count, 1.0f) : 1.0f;
             mine.add_to_sphere(args, lanes, leads, scale);
             if (wants_camera) {
-                lk_add_camera_terms(
-                    camera_sums, &scene, camera, &lens, mine.ball, &mine.sums,
-                    scene.pulsar_gradient ? LK_PULSAR_CAMERA_SCALE * mine.area * scale : 1.0f);
+                lk_add_camera_terms(camera_sums, &scene, camera, &lens, mine.ball, &mine.sums,
+                                    Pulsar ? LK_PULSAR_CAMERA_SCALE * mine.area * scale : 1.0f);
                 camera_sums[LK_CAMERA_FLOATS] += !first_lane || part > 0 ? 0.0f
                                                  : mine.area == 0.0f     ? count
                                                                          : fminf(count, 1.0f);
@@ -245,8 +279,10 @@ __global__ __launch_bounds__(LK_CAMERA_SUMS *WARP) void cameras_kernel(
 template <int Channels>
 lk_status walk_spheres(const lk_differentiate_args &args, lk_target target) {
     const lk_sphere_scene &scene = args.call.scene;
-    const auto kernel =
-        scene.orthographic ? backward_kernel<Channels, true> : backward_kernel<Channels, false>;
+    void (*const kernels[2][2])(backward_job) = {
+        {backward_kernel<Channels, false, false>, backward_kernel<Channels, false, true>},
+        {backward_kernel<Channels, true, false>, backward_kernel<Channels, true, true>}};
+    const auto kernel = kernels[scene.orthographic][scene.pulsar_gradient];
     const int together = args.call.deterministic ? 1 : scene.views;
     if (scene.pulsar_gradient && !args.call.deterministic) {
         LK_TRY(lk_zero(args.counts, sizeof(float) * scene.views * scene.count, target));

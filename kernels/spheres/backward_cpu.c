@@ -39,7 +39,7 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
             const int64_t pixel = lk_pixel_index(scene, view, x, y);
             const lk_ray ray = lk_ray_of(&lens, x, y);
             const lk_hit hit = lk_hit_of(&lens, ray, ball);
-            if (!lk_has_gradient(&args->trace, pixel, sphere, ball, hit)) {
+            if (!lk_has_gradient(&args->trace, pixel, sphere, ball, hit, pulsar)) {
                 continue;
             }
             const float *slope = &args->slopes[pixel * args->slope_floats], *factors = slope + 4;

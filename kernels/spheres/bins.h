@@ -34,6 +34,7 @@ typedef struct {
     lk_pixel_state *pixels; /* [views, height, width] */
     uint64_t *last_blended; /* the rank by key of each pixel's last hit, or NULL */
     uint64_t *last_tracked; /* by depth; only for Pulsar's gradient */
+    float *horizons;        /* the GPU's: one for each tile; see lk_pixel_horizon */
 } lk_trace;
 
 LK_INLINE int lk_cells_across(int pixels, int level) {

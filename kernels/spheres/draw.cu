@@ -179,7 +179,7 @@ template <int Channels, bool Orthographic, bool Extras> struct tile {
 };
 
 template <int Channels, bool Orthographic, bool Extras>
-__global__ __launch_bounds__(MAX_WARPS *WARP, Channels > 3 ? 4 : 5) void draw_kernel(
+__global__ __launch_bounds__(MAX_WARPS *WARP, Channels > 3 ? 3 : 5) void draw_kernel(
     const __grid_constant__ lk_draw_args args) {
     const lk_sphere_scene &scene = args.call.scene;
     const int warps = static_cast<int>(blockDim.x / WARP), warp = warp_index(), lane = lane_index();
@@ -213,6 +213,12 @@ __global__ __launch_bounds__(MAX_WARPS *WARP, Channels > 3 ? 4 : 5) void draw_ke
         }
     } while (limited && !__all_sync(ALL_LANES, search.settled));
 
+    const float horizon = warp_max(lk_pixel_horizon(&lens, Extras && scene.pulsar_gradient,
+                                                    mine.pixel.blend.top, mine.last_tracked));
+    if (lane == 0 && mine.first_channel == 0) {
+        args.trace.horizons[lk_tile_index(&scene, view, x / LK_TILE_WIDTH, y / LK_TILE_HEIGHT)] =
+            horizon;
+    }
     if (x < scene.width && y < scene.height) {
 #pragma unroll
         for (int c = 0; c < Channels; c++) {

@@ -346,10 +346,10 @@ LK_INLINE float lk_add_hit_gradient(lk_ball_sums *sums, const lk_lens *lens, lk_
         to_ray =
             (to_depth - chord * (ball.distance - hit.sag) + rim * ball.distance) * ray.direction.z;
     }
-    sums->a += to_ray * across.x;
-    sums->b += to_ray * across.y;
-    sums->aa += to_ray * across.x * ray.a;
-    sums->bb += to_ray * across.y * ray.b;
+    sums->a = lk_madd(to_ray, across.x, sums->a);
+    sums->b = lk_madd(to_ray, across.y, sums->b);
+    sums->aa = lk_madd(to_ray * across.x, ray.a, sums->aa);
+    sums->bb = lk_madd(to_ray * across.y, ray.b, sums->bb);
     return pulsar ? lk_clamp(pixel.total - LK_SPHERE_EPSILON, 0.0f, weight) : weight;
 }
 

@@ -16,10 +16,12 @@ struct camera_upload {
     static constexpr int MOST = 32;
     float values[MOST * LK_CAMERA_FLOATS];
     float *to;
+    const float *poses;
 };
 
 __global__ void upload_kernel(const __grid_constant__ camera_upload upload) {
-    upload.to[threadIdx.x] = upload.values[threadIdx.x];
+    const bool replaced = upload.poses && threadIdx.x % LK_CAMERA_FLOATS < LK_POSE_FLOATS;
+    upload.to[threadIdx.x] = replaced ? upload.poses[threadIdx.x] : upload.values[threadIdx.x];
 }
 
 lk_status store_cameras(const lk_draw_args &args, lk_target target) {
@@ -30,7 +32,10 @@ lk_status store_cameras(const lk_draw_args &args, lk_target target) {
     }
     for (int first = 0; first < views; first += camera_upload::MOST) {
         const int count = lk_min(camera_upload::MOST, views - first);
-        camera_upload upload = {{}, reinterpret_cast<float *>(&args.trace.cameras[first])};
+        camera_upload upload = {{},
+                                reinterpret_cast<float *>(&args.trace.cameras[first]),
+                                args.call.poses ? args.call.poses + first * LK_CAMERA_FLOATS
+                                                : nullptr};
         memcpy(upload.values, &args.call.cameras[first], sizeof(lk_camera) * count);
         LK_TRY(launch(upload_kernel, {1, count * LK_CAMERA_FLOATS}, target, upload));
     }

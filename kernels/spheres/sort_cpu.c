@@ -2,7 +2,7 @@
 #include "core/pool.h"
 #include "spheres/stages.h"
 
-enum { ITEMS_PER_TASK = 2048 };
+enum { ITEMS_PER_TASK = 512 };
 
 static void find_cells(const void *context, int task) {
     const lk_draw_args *args = context;
@@ -28,6 +28,10 @@ lk_status LK_CPU_BUILD(lk_sort_spheres)(const lk_draw_args *args, lk_target targ
     const int cells = views * lk_view_cells(&args->trace),
               tasks = lk_ceil_div(items, ITEMS_PER_TASK);
     memcpy(args->trace.cameras, args->call.cameras, sizeof(lk_camera) * views);
+    for (int view = 0; args->call.poses && view < views; view++) {
+        memcpy(args->trace.cameras[view].pose, &args->call.poses[view * LK_CAMERA_FLOATS],
+               sizeof(float) * LK_POSE_FLOATS);
+    }
     lk_parallel_for(tasks, find_cells, args);
 
     /* Each start is first the cell's end, and counts down as the cell fills from the back. */

@@ -28,6 +28,7 @@ static lk_trace carve_trace(const lk_sphere_scene *scene, lk_arena *arena) {
     trace.boxes = lk_arena_take(arena, sizeof(lk_box) * item_count(scene));
     trace.spheres = lk_arena_take(arena, sizeof(int32_t) * item_count(scene));
     trace.pixels = lk_arena_take(arena, sizeof(lk_pixel_state) * pixel_count(scene));
+    trace.horizons = lk_arena_take(arena, sizeof(float) * lk_tile_index(scene, scene->views, 0, 0));
     if (scene->max_hits > 0) {
         trace.last_blended = lk_arena_take(arena, sizeof(uint64_t) * pixel_count(scene));
     }

@@ -45,6 +45,7 @@ typedef struct {
     lk_sphere_scene scene;
     const lk_camera *cameras; /* [views] */
     bool cameras_on_host;
+    const float *poses; /* NULL, or [views, 4, 4] to use in place of the host cameras' own */
     float *color, *depth, *alpha;
     int32_t *ids;            /* [.., track], nearest first; -1 where there are fewer */
     float *depths, *weights; /* [.., track]; -1 and 0 there */

@@ -25,6 +25,28 @@ LK_INLINE lk_box lk_tile_at(int column, int row) {
     return tile;
 }
 
+LK_INLINE int lk_tile_index(const lk_sphere_scene *scene, int view, int column, int row) {
+    return (view * lk_ceil_div(scene->height, LK_TILE_HEIGHT) + row) *
+               lk_ceil_div(scene->width, LK_TILE_WIDTH) +
+           column;
+}
+
+/* A sphere has no gradient at a pixel whose *horizon* is below the sphere's own. For Pulsar's
+   gradient both are depths. Otherwise they are negated scores, and what is dropped weighs 2^-60. */
+LK_INLINE float lk_pixel_horizon(const lk_lens *lens, bool pulsar, float top,
+                                 uint64_t last_tracked) {
+    if (pulsar) {
+        return last_tracked == LK_NO_RANK ? INFINITY
+                                          : lk_bits_float((uint32_t)(last_tracked >> 32));
+    }
+    return 60.0f / lens->rate - top;
+}
+
+LK_INLINE float lk_sphere_horizon(const lk_lens *lens, bool pulsar, lk_ball ball) {
+    const float nearest = lk_nearest_depth(lens, ball);
+    return pulsar ? nearest : -lk_score(lens, ball.opacity, nearest);
+}
+
 /* Whether every hit must be visited, however little it weighs. */
 LK_INLINE bool lk_counts_hits(const lk_spheres_render_args *call) {
     return call->hits || call->state;
@@ -150,28 +172,33 @@ LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int view, int x,
     const float scale = 1.0f / lk_divisor(state.total);
     const float to_depth = lk_pixel_at(call->depth_gradient, view, x, y, 0) * scale;
     const float to_alpha = lk_pixel_at(call->alpha_gradient, view, x, y, 0) * scale;
-    float *factors = &args->slopes[at * args->slope_floats + 4];
+    lk_pixel_slope *slope = (lk_pixel_slope *)&args->slopes[at * args->slope_floats];
     float shade = 0.0f;
-    for (int c = 0; c < args->slope_floats - 4; c++) {
-        const bool real = c < call->scene.channels;
-        factors[c] = real ? lk_pixel_at(call->color_gradient, view, x, y, c) * scale : 0.0f;
-        shade =
-            lk_madd(factors[c], real ? call->color[at * call->scene.channels + c] : 0.0f, shade);
+    for (int first = 0; first < call->scene.channels; first += 4) {
+        float factors[4];
+        for (int i = 0; i < 4; i++) {
+            const bool real = first + i < call->scene.channels;
+            factors[i] =
+                real ? lk_pixel_at(call->color_gradient, view, x, y, first + i) * scale : 0.0f;
+            shade =
+                lk_madd(factors[i],
+                        real ? call->color[at * call->scene.channels + first + i] : 0.0f, shade);
+        }
+        const lk_pixel_slope four = {factors[0], factors[1], factors[2], factors[3]};
+        slope[1 + first / 4] = four; /* one wide store */
     }
     /* Summed in the order of a hit's own terms, so that a lone hit cancels as exactly as it can. */
     const float base =
         to_alpha * (1.0f - call->alpha[at]) - lk_madd(to_depth, call->depth[at], shade);
-    const lk_pixel_slope slope = {state.top, base, to_depth, state.total};
-    *(lk_pixel_slope *)(factors - 4) = slope;
+    const lk_pixel_slope head = {state.top, base, to_depth, state.total};
+    *slope = head;
 }
 
 /* Whether a hit was blended and, for Pulsar's gradient, tracked. */
 LK_INLINE bool lk_has_gradient(const lk_trace *trace, int64_t pixel, int sphere, lk_ball ball,
-                               lk_hit hit) {
-    return hit.found &&
-           (!trace->last_blended ||
-            lk_rank(lk_key_of(ball), sphere) <= trace->last_blended[pixel]) &&
-           (!trace->last_tracked || lk_rank(hit.depth, sphere) <= trace->last_tracked[pixel]);
+                               lk_hit hit, bool pulsar) {
+    return hit.found && (!pulsar || lk_rank(hit.depth, sphere) <= trace->last_tracked[pixel]) &&
+           (!trace->last_blended || lk_rank(lk_key_of(ball), sphere) <= trace->last_blended[pixel]);
 }
 
 /* The area of Pulsar's box, or 0 if the box is too small for its gradient to move the sphere. */

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,11 +62,16 @@ def empty_like(
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype)
     if _is(like, "torch", "Tensor"):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        return like.new_empty(shape, dtype=torch_dtype(dtype))
     if _is(like, "cupy", "ndarray"):
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)
     return empty(shape, dtype, device_of(like, "the tensor"), stream)
+
+
+@cache  # a NumPy dtype takes microseconds to spell its name
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:

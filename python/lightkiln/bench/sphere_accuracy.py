@@ -35,7 +35,8 @@ class Case:
     def __str__(self) -> str:
         limit = f"-first{self.max_hits}" if self.max_hits else ""
         projection = "ortho" if self.orthographic else "persp"
-        return f"{self.count}-{self.size[0]}x{self.size[1]}x{self.channels}-{projection}-g{self.gamma:g}{limit}"
+        shape = f"{self.size[0]}x{self.size[1]}x{self.channels}"
+        return f"{self.count}-{shape}-{projection}-g{self.gamma:g}{limit}"
 
     def camera(self) -> Camera:
         width, height = self.size

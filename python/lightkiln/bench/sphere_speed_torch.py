@@ -1,4 +1,4 @@
-"""The figures that are measured as Pulsar's were: through PyTorch, with the host's time included."""
+"""Figures measured as Pulsar's were: through PyTorch, with the host's time included."""
 
 import statistics
 import warnings

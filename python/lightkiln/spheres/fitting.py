@@ -21,7 +21,7 @@ from lightkiln.tensors import empty, upload
 # The columns of a sphere's row of parameters.
 _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
-_GPU_STEPS, _CPU_STEPS = 30_000, 3_000
+_GPU_STEPS, _CPU_STEPS = 20_000, 3_000
 _MOST_SPHERES = 2**26
 _Rows = NDArray[np.float32]
 

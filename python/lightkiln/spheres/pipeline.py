@@ -26,7 +26,7 @@ class Spheres(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """The fields of lk_sphere_scene in kernels/spheres/spheres.h, in the order the bindings read."""
+    """Fields of lk_sphere_scene (kernels/spheres/spheres.h), in the order the bindings read."""
 
     views: int
     width: int
@@ -102,15 +102,16 @@ def forward(
     settings: Settings,
     *,
     batched: bool,
+    poses: Tensor = None,
     extras: tuple[str, ...] = (),
     given: dict[str, Tensor] | None = None,
     stream: Stream = None,
 ) -> tuple[Images, Tensor]:
     """Render, and return the images with the trace that `backward` needs.
 
-    `cameras` is [views, CAMERA_FLOATS], in NumPy or on the spheres' device. `extras` names the
-    optional images to make. `given` holds any image, the trace or the scratch memory, by name, that
-    is not to be allocated.
+    `cameras` is [views, CAMERA_FLOATS], in NumPy or on the spheres' device. `poses`, [(views,) 4, 4]
+    on that device, replaces those of NumPy cameras. `extras` names the optional images to make.
+    `given` holds, by name, any image or workspace that is not to be allocated.
     """
     trace_bytes, scratch_bytes, _ = workspace_bytes(spheres, settings)
     layouts = image_layouts(settings, int(spheres.features.shape[-1]), batched)
@@ -122,7 +123,7 @@ def forward(
     trace, scratch = buffers.pop("trace"), buffers.pop("scratch")
     images = Images(**buffers)
     on_host = isinstance(cameras, np.ndarray)
-    tensors = (*spheres, None if on_host else cameras, *images, trace, scratch)
+    tensors = (*spheres, None if on_host else cameras, poses, *images, trace, scratch)
     _native.spheres_render(tensors, stream, settings, cameras if on_host else None)
     return images, trace
 

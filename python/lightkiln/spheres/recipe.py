@@ -17,17 +17,17 @@ class Recipe:
     stages: int = 12  # spheres are pruned and split between them
     growing: float = 0.7  # the share of the stages that add spheres
     start: float = 0.25  # the first spheres, as a share of the most
-    softness: tuple[float, float] = (4.0, 0.5)  # the depth over which a weight falls by e
-    center_rate: tuple[float, float] = (0.05, 0.002)  # in radii of the sphere that moves
+    softness: tuple[float, float] = (6.0, 0.8)  # the depth over which a weight falls by e
+    center_rate: tuple[float, float] = (0.08, 0.002)  # in radii of the sphere that moves
     radius_rate: tuple[float, float] = (0.01, 0.001)
     color_rate: tuple[float, float] = (0.03, 0.002)
-    opacity_rate: tuple[float, float] = (0.01, 0.0002)
-    carve: tuple[float, float] = (0.2, 0.05)
+    opacity_rate: tuple[float, float] = (0.006, 0.0002)
+    carve: tuple[float, float] = (0.015, 0.004)
     first_opacity: float = 0.8
     most_radius: float = 2.0
     least_pixels: float = 1.0  # the least radius, in pixels at the scene's distance
     epsilon: float = 1e-4
-    prune_below: float = 1e-3  # the RMS gradient of a sphere's colour, under which none sees it
+    prune_below: float = 5e-3  # the RMS gradient of a sphere's colour, under which none sees it
     child_radius: float = 0.8  # of its parent's
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from lightkiln.spheres import pipeline
 from lightkiln.spheres.pipeline import Images, Settings, Spheres
 from lightkiln.torch.pulsar.camera_vector import LENGTHS, CameraVectors
-from lightkiln.torch.spheres import detached
+from lightkiln.torch.sphere_operators import background_gradient, detached
 
 _EPSILON = 1e-6
 _PROBLEM_NAMES = ("vert_pos", "vert_rad", "opacity")
@@ -54,11 +54,7 @@ class _Render(torch.autograd.Function):
         if ctx.mode == 1:
             raise ValueError("Renderer: mode 1 counts hits, and has no gradient")
         *tensors, color, depth, alpha, trace = ctx.saved_tensors
-        wants_vectors, pullback = ctx.needs_input_grad[5], None
-        if wants_vectors:  # uploaded first, as the copy would wait for the kernels
-            pullback = torch.from_numpy(ctx.cameras.pullback(ctx.settings.pulsar_gradient)).to(
-                color.device
-            )
+        wants_vectors = ctx.needs_input_grad[5]
         gradients = pipeline.backward(
             detached((*tensors, None)),
             ctx.settings,
@@ -70,8 +66,11 @@ class _Render(torch.autograd.Function):
         )
         to_background = to_vectors = None
         if ctx.needs_input_grad[4] and from_image is not None:
-            to_background = (from_image * (1 - alpha)[..., None]).flatten(end_dim=-2).sum(0)
-        if pullback is not None:
+            to_background = background_gradient(from_image, alpha, color.shape[-1:])
+        if wants_vectors:
+            pullback = torch.from_numpy(ctx.cameras.pullback(ctx.settings.pulsar_gradient))
+            if color.is_cuda:  # pinned, or the copy would wait for the kernels
+                pullback = pullback.pin_memory().to(color.device, non_blocking=True)
             to_vectors = (gradients.cameras[..., None] * pullback).sum(1).view(ctx.vector_shape)
         return (*gradients[:4], to_background, to_vectors, *[None] * 4)
 
@@ -104,7 +103,7 @@ class Renderer(nn.Module):
         _require(max_num_balls >= 1, f"max_num_balls must be positive, got {max_num_balls}")
         _require(
             0 < background_normalized_depth < 1,
-            f"background_normalized_depth must be between 0 and 1, got {background_normalized_depth}",
+            f"background_normalized_depth must be in (0, 1), got {background_normalized_depth}",
         )
         _require(1 <= n_channels <= 4096, f"n_channels must be from 1 to 4096, got {n_channels}")
         _require(
