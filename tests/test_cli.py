@@ -73,7 +73,7 @@ def test_compress_then_decompress(lightkiln, folder, tmp_path, device):
         ("textures compress {color}", "--output"),
         ("textures compress {folder}/cut.png -o {out}", "cut.png: "),
         ("textures decompress {color} -o {out}", "Color.png: it is not a lightkiln texture"),
-        ("bench teapots", "the families are textures"),
+        ("bench teapots", "the families are textures, spheres"),
         ("bake", "bake"),
     ],
 )
@@ -137,12 +137,19 @@ def test_the_demo_draws_source_result_and_error(lightkiln, tmp_path, device):
     np.testing.assert_array_equal(error[panel], (8 * abs(result - source)[panel]).clip(0, 255))
 
 
-def test_compare_reports_every_kernel(lightkiln, device):
-    result = lightkiln("compare", "--device", device, "--json")
+def test_compare_reports_every_texture_kernel(lightkiln, device):
+    result = lightkiln("compare", "textures", "--device", device, "--json")
     rows = json.loads(result.stdout)["deviations"]
     assert result.returncode == 0
     assert all(row["passed"] for row in rows)
     assert len({row["kernel"] for row in rows}) == 6
+
+
+@pytest.mark.parametrize(("family", "command"), [("textures", "decompress"), ("spheres", "render")])
+def test_a_family_alone_lists_its_commands(lightkiln, family, command):
+    result = lightkiln(family)
+    assert result.returncode == 0
+    assert command in result.stdout
 
 
 def test_compare_and_bench_print_what_a_family_reports(monkeypatch, capsys):

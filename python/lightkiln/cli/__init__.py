@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lightkiln.cli import demo, measure, system, textures
+from lightkiln.cli import demo, measure, spheres, system, textures
 
 app = typer.Typer(
     help="Neural rendering kernels in C and CUDA.",
@@ -17,13 +17,14 @@ app.command()(system.info)
 app.command()(measure.compare)
 app.command()(measure.bench)
 app.add_typer(textures.app, name="textures")
+app.add_typer(spheres.app, name="spheres")
 
 
 def main() -> None:
     """Run a command. Bad input ends with one line on stderr and a status other than 0."""
     warnings.showwarning = lambda message, *_, **__: print(f"notice: {message}", file=sys.stderr)
     arguments = sys.argv[1:]
-    if arguments in ([], ["textures"]):
+    if arguments in ([], ["textures"], ["spheres"]):
         arguments.append("--help")
     try:
         sys.exit(app(arguments, prog_name="lightkiln", standalone_mode=False))

@@ -2,8 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -14,10 +17,26 @@ Device = Annotated[
     typer.Option("--device", help="cpu, cuda or cuda:N. By default the GPU if there is one."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_Loaded = TypeVar("_Loaded")
 
 
 def resolve(device: str | None) -> str:
     return device_name(device_number(device))
+
+
+def load_quietly(load: Callable[[Path], _Loaded], path: Path) -> _Loaded:
+    """libpng prints its complaints, with no file name, besides the error that we raise."""
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as silence, warnings.catch_warnings(record=True) as notices:
+            os.dup2(silence.fileno(), 2)
+            loaded = load(path)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for notice in notices:
+        warnings.warn(notice.message, stacklevel=1)
+    return loaded
 
 
 def print_json(result: dict[str, Any]) -> None:

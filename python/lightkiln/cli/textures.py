@@ -1,9 +1,7 @@
 """`lightkiln textures`"""
 
-import os
 import sys
 import time
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lightkiln import textures
-from lightkiln.cli.common import AsJson, Device, print_json, print_table, resolve
+from lightkiln.cli.common import AsJson, Device, load_quietly, print_json, print_table, resolve
 from lightkiln.files import check_writable
 from lightkiln.textures import naming
 from lightkiln.textures.quantization import WeightFormat
@@ -44,7 +42,7 @@ def compress(
     check_writable(output)
     if output.exists() and naming.reason_to_skip(output) is None:
         raise ValueError(f"cannot write {output}: it would replace an image; choose a .lkt name")
-    material = _load_quietly(path)
+    material = load_quietly(textures.load_material, path)
     print(material.describe(), file=sys.stderr if as_json else sys.stdout, flush=True)
 
     start = time.perf_counter()
@@ -84,21 +82,6 @@ def decompress(
         print_json({"device": texture.device, "size": texture.size, "files": list(map(str, paths))})
     else:
         print(*paths, sep="\n")
-
-
-def _load_quietly(path: Path) -> textures.Material:
-    """libpng prints its complaints, with no file name, besides the error that we raise."""
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as silence, warnings.catch_warnings(record=True) as notices:
-            os.dup2(silence.fileno(), 2)
-            material = textures.load_material(path)
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
-    for notice in notices:
-        warnings.warn(notice.message, stacklevel=1)
-    return material
 
 
 def _loss_weight(option: str) -> tuple[str, float]:
