@@ -137,12 +137,14 @@ def test_the_demo_draws_source_result_and_error(lightkiln, tmp_path, device):
     np.testing.assert_array_equal(error[panel], (8 * abs(result - source)[panel]).clip(0, 255))
 
 
-def test_compare_reports_every_texture_kernel(lightkiln, device):
-    result = lightkiln("compare", "textures", "--device", device, "--json")
+def test_compare_reports_every_kernel(lightkiln, device):
+    result = lightkiln("compare", "--device", device, "--json")
     rows = json.loads(result.stdout)["deviations"]
     assert result.returncode == 0
     assert all(row["passed"] for row in rows)
-    assert len({row["kernel"] for row in rows}) == 6
+    kernels = {row["kernel"] for row in rows}
+    assert sum(kernel.startswith("textures.") for kernel in kernels) == 6
+    assert "spheres.render" in kernels
 
 
 @pytest.mark.parametrize(("family", "command"), [("textures", "decompress"), ("spheres", "render")])
