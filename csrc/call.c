@@ -93,7 +93,10 @@ static int choose_stream(lk_call *call, PyObject *stream, void **streams, bool *
     int chosen = -1;
     for (int i = 0; i < call->count; i++) {
         const lk_tensor *tensor = &call->tensors[i];
-        const int found = tensor->object ? lk_tensor_stream(tensor, &streams[i]) : 0;
+        const bool asked =
+            chosen >= 0 && tensor->table && tensor->table == call->tensors[chosen].table;
+        streams[i] = asked ? streams[chosen] : NULL;
+        const int found = asked ? 1 : tensor->object ? lk_tensor_stream(tensor, &streams[i]) : 0;
         if (found < 0) {
             return blame(call, call->args[i].name);
         }

@@ -31,6 +31,7 @@ PyObject *lk_raise(const char *operation, lk_status status);
 
 /* Each adds its functions, types and constants to the module. They return -1 on failure. */
 int lk_add_array(PyObject *module);
+int lk_add_pulsar(PyObject *module);
 int lk_add_spheres(PyObject *module);
 int lk_add_system(PyObject *module);
 int lk_add_textures(PyObject *module);

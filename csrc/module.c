@@ -24,8 +24,9 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
         return NULL;
     }
     PyObject *module = PyModule_Create(&definition);
-    if (module && (lk_add_array(module) < 0 || lk_add_system(module) < 0 ||
-                   lk_add_textures(module) < 0 || lk_add_spheres(module) < 0)) {
+    if (module &&
+        (lk_add_array(module) < 0 || lk_add_system(module) < 0 || lk_add_textures(module) < 0 ||
+         lk_add_spheres(module) < 0 || lk_add_pulsar(module) < 0)) {
         Py_CLEAR(module);
     }
     return module;

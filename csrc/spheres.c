@@ -101,6 +101,7 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
         TO_FEATURES,
         TO_OPACITY,
         TO_CAMERAS,
+        TO_POSES,
         SCRATCH,
         COUNT
     };
@@ -121,6 +122,10 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
                         F32,
                         {LK_NAMED("B"), LK_FIXED(LK_CAMERA_FLOATS)},
                         LK_OUTPUT | LK_OPTIONAL},
+        [TO_POSES] = {"the gradient of camera_to_world",
+                      F32,
+                      {LK_NAMED("B"), LK_FIXED(4), LK_FIXED(4)},
+                      EXTRA},
         [SCRATCH] = {"scratch", BYTES, {LK_NAMED("scratch")}, LK_OUTPUT},
     };
     PyObject *tensors, *stream, *settings;
@@ -133,6 +138,7 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     const lk_tensor *t = call.tensors;
     if (!hold_all_views(&call, COLOR, ALPHA, job.scene.views) ||
+        !hold_all_views(&call, TO_POSES, TO_POSES, job.scene.views) ||
         !lk_is_workspace(&t[TRACE], lk_spheres_trace_bytes(&job.scene)) ||
         !lk_is_workspace(&t[SCRATCH], lk_spheres_backward_scratch_bytes(&job.scene))) {
         return lk_call_refuse(&call, "the rendered images or a workspace do not fit the scene");
@@ -148,7 +154,8 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
     job.to_radii = lk_per_sphere_of(&t[TO_RADII]);
     job.to_features = lk_per_sphere_of(&t[TO_FEATURES]);
     job.to_opacity = lk_per_sphere_of(&t[TO_OPACITY]);
-    job.to_cameras = t[TO_CAMERAS].data;
+    job.poses_only = t[TO_POSES].object != NULL;
+    job.to_cameras = t[job.poses_only ? TO_POSES : TO_CAMERAS].data;
     job.deterministic = deterministic;
     job.scratch = t[SCRATCH].data;
     lk_status status;
@@ -159,7 +166,7 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *args) {
     enum { PROBLEMS = LK_SCENE_ARGS, COUNT };
     static const lk_arg table[COUNT] = {LK_SCENE_TABLE,
-                                        [PROBLEMS] = {"problems", INT32, {LK_FIXED(1)}, LK_OUTPUT}};
+                                        [PROBLEMS] = {"problems", INT32, {LK_FIXED(2)}, LK_OUTPUT}};
     PyObject *tensors, *stream, *settings;
     lk_spheres_check_args job;
     lk_call call = {.name = "render", .args = table, .count = COUNT};

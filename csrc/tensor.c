@@ -123,21 +123,37 @@ static int open_numpy(lk_tensor *tensor, PyArrayObject *array) {
     return describe(tensor, &source, PyArray_ISWRITEABLE(array));
 }
 
-/* Consumes `answer`, which may be NULL. */
-static int refuse_if(PyObject *answer, const char *reason) {
+/* Consumes `answer`, which may be NULL. Returns -1 on failure. */
+static int truth_of(PyObject *answer) {
     const int yes = answer ? PyObject_IsTrue(answer) : -1;
     Py_XDECREF(answer);
-    return yes > 0 ? refuse(reason) : yes;
+    return yes;
+}
+
+/* Looks `name` up on first use, into `*function`. */
+static PyObject *torch_function(PyObject **function, const char *module_name, const char *name) {
+    if (!*function) {
+        PyObject *module = PyImport_ImportModule(module_name);
+        *function = module ? PyObject_GetAttrString(module, name) : NULL;
+        Py_XDECREF(module);
+    }
+    return *function;
 }
 
 /* DLPack has no words for either state, and would drop it silently. */
 static int check_torch_state(PyObject *object) {
-    if (refuse_if(PyObject_GetAttr(object, requires_grad_name),
-                  "requires grad; detach it, or use lightkiln.torch") < 0) {
-        return -1;
+    static PyObject *is_grad_enabled;
+    int recorded = truth_of(PyObject_GetAttr(object, requires_grad_name));
+    if (recorded > 0) {
+        recorded = torch_function(&is_grad_enabled, "torch", "is_grad_enabled")
+                       ? truth_of(PyObject_CallNoArgs(is_grad_enabled))
+                       : -1;
     }
-    return refuse_if(PyObject_CallMethodObjArgs(object, is_neg_name, NULL),
-                     "is lazily negated; call resolve_neg() first");
+    if (recorded != 0) {
+        return recorded < 0 ? -1 : refuse("requires grad; detach it, or use lightkiln.torch");
+    }
+    const int negated = truth_of(PyObject_CallMethodObjArgs(object, is_neg_name, NULL));
+    return negated > 0 ? refuse("is lazily negated; call resolve_neg() first") : negated;
 }
 
 static int find_device(lk_tensor *tensor) {
@@ -194,13 +210,20 @@ static PyObject *call_dlpack(PyObject *object, PyObject *keywords) {
 }
 
 int lk_tensor_export(lk_tensor *tensor, PyObject *stream) {
-    PyObject *capsule =
-        call_dlpack(tensor->object, Py_BuildValue("{sO s(ii) sO}", "stream", stream, "max_version",
-                                                  1, 3, "copy", Py_False));
+    /* PyTorch's __dlpack__ refuses a tensor that requires grad even where none is recorded. */
+    PyObject *object = tensor->framework == LK_TORCH
+                           ? PyObject_CallMethod(tensor->object, "detach", NULL)
+                           : Py_NewRef(tensor->object);
+    if (!object) {
+        return -1;
+    }
+    PyObject *capsule = call_dlpack(object, Py_BuildValue("{sO s(ii) sO}", "stream", stream,
+                                                          "max_version", 1, 3, "copy", Py_False));
     if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
         PyErr_Clear();
-        capsule = call_dlpack(tensor->object, Py_BuildValue("{sO}", "stream", stream));
+        capsule = call_dlpack(object, Py_BuildValue("{sO}", "stream", stream));
     }
+    Py_DECREF(object);
     if (!capsule) {
         return -1;
     }
@@ -253,12 +276,7 @@ int lk_tensor_stream(const lk_tensor *tensor, void **stream) {
 
 int lk_mark_written(PyObject *torch_tensors) {
     static PyObject *increment_version;
-    if (!increment_version) {
-        PyObject *module = PyImport_ImportModule("torch.autograd.graph");
-        increment_version = module ? PyObject_GetAttrString(module, "increment_version") : NULL;
-        Py_XDECREF(module);
-    }
-    PyObject *none = increment_version
+    PyObject *none = torch_function(&increment_version, "torch.autograd.graph", "increment_version")
                          ? PyObject_CallFunctionObjArgs(increment_version, torch_tensors, NULL)
                          : NULL;
     Py_XDECREF(none);

@@ -1,9 +1,9 @@
 /* The backward pass on the GPU. Each sphere's box is walked again, and its sums stay in registers.
 
    Spheres are sorted by size, so the work is divided level by level: two lanes take one of the
-   smallest, a warp takes one of 30 pixels across, and many warps share one that fills the screen.
-   Only the last, and views that share spheres, make the order of atomic additions matter. The
-   deterministic mode does neither.
+   smallest, a warp takes one of 30 pixels across, skipping tiles where it is hidden, and many warps
+   share one that fills the screen. Only the last, and views that share spheres, make the order of
+   atomic additions matter. The deterministic mode does neither.
 
    Instruction issue bounds it. Contraction is off, so that it finds the hits that were drawn. */
 #include "core/launch.cuh"
@@ -25,6 +25,7 @@ struct backward_job {
 __global__
 __launch_bounds__(THREADS) void slopes_kernel(const __grid_constant__ lk_differentiate_args args) {
     const lk_sphere_scene &scene = args.call.scene;
+    lk_clear_sums(&args, thread_number(), int64_t{gridDim.x} * THREADS);
     const int row = thread_number() / scene.width;
     if (row < scene.views * scene.height) {
         lk_find_slope(&args, row / scene.height, thread_number() % scene.width, row % scene.height);
@@ -190,7 +191,7 @@ __device__ __forceinline__ void write_camera_sums(float *to, const float (&sums)
 
 /* blockIdx.x counts the views' workers, and blockIdx.y the chunks of channels. */
 template <int Channels, bool Orthographic, bool Pulsar>
-__global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 4) void backward_kernel(
+__global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 5) void backward_kernel(
     const __grid_constant__ backward_job job) {
     const lk_differentiate_args &args = job.args;
     const lk_sphere_scene &scene = args.call.scene;
@@ -199,7 +200,11 @@ __global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 4) void backward_kernel
     const lk_camera *camera = &args.trace.cameras[view];
     const lk_lens lens = lk_lens_of(&scene, camera, Orthographic);
     const bool wants_camera = args.call.to_cameras && blockIdx.y == 0 && !job.counting;
-    float camera_sums[LK_CAMERA_SUMS] = {};
+    __shared__ float all_camera_sums[THREADS][LK_CAMERA_SUMS]; /* registers are scarcer */
+    auto &camera_sums = all_camera_sums[threadIdx.x];
+    for (float &sum : camera_sums) {
+        sum = 0.0f;
+    }
 
     /* Warps take turns through all levels, the largest spheres first. */
     int64_t turn = worker * WARPS + warp_index();
@@ -271,8 +276,8 @@ __global__ __launch_bounds__(LK_CAMERA_SUMS *WARP) void cameras_kernel(
     }
     __syncthreads();
     if (threadIdx.x < LK_CAMERA_FLOATS) {
-        args.call.to_cameras[view * LK_CAMERA_FLOATS + threadIdx.x] =
-            lk_camera_gradient(&args.call.scene, totals[threadIdx.x], totals[LK_CAMERA_FLOATS]);
+        lk_write_camera_gradient(&args.call, view, static_cast<int>(threadIdx.x),
+                                 totals[threadIdx.x], totals[LK_CAMERA_FLOATS]);
     }
 }
 
@@ -285,7 +290,6 @@ lk_status walk_spheres(const lk_differentiate_args &args, lk_target target) {
     const auto kernel = kernels[scene.orthographic][scene.pulsar_gradient];
     const int together = args.call.deterministic ? 1 : scene.views;
     if (scene.pulsar_gradient && !args.call.deterministic) {
-        LK_TRY(lk_zero(args.counts, sizeof(float) * scene.views * scene.count, target));
         LK_TRY(launch(kernel, {scene.views * args.workers, THREADS}, target,
                       backward_job{args, 0, true}));
     }
@@ -301,9 +305,11 @@ lk_status walk_spheres(const lk_differentiate_args &args, lk_target target) {
 
 lk_status lk_differentiate_spheres_cuda(const lk_differentiate_args *args, lk_target target) {
     const lk_sphere_scene &scene = args->call.scene;
-    LK_TRY(launch(slopes_kernel,
-                  {lk_ceil_div(scene.views * scene.height * scene.width, THREADS), THREADS}, target,
-                  *args));
+    LK_TRY(launch(
+        slopes_kernel,
+        {lk_max(lk_ceil_div(scene.views * scene.height * scene.width, THREADS), args->workers),
+         THREADS},
+        target, *args));
     LK_TRY(scene.channels <= 3 ? walk_spheres<3>(*args, target) : walk_spheres<16>(*args, target));
     return args->call.to_cameras
                ? launch(cameras_kernel, {scene.views, LK_CAMERA_SUMS * WARP}, target, *args)

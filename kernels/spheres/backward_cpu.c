@@ -102,6 +102,7 @@ lk_status LK_CPU_BUILD(lk_differentiate_spheres)(const lk_differentiate_args *ar
                                                  lk_target target) {
     (void)target;
     const lk_sphere_scene *scene = &args->call.scene;
+    lk_clear_sums(args, 0, 1);
     lk_parallel_for(scene->views * scene->height, find_slopes, args);
     for (int view = 0; view < scene->views; view++) {
         const view_job job = {args, view, lk_min(args->workers, MAX_TASKS)};
@@ -111,8 +112,7 @@ lk_status LK_CPU_BUILD(lk_differentiate_spheres)(const lk_differentiate_args *ar
             totals[i % LK_CAMERA_SUMS] += args->camera_sums[i];
         }
         for (int i = 0; args->call.to_cameras && i < LK_CAMERA_FLOATS; i++) {
-            args->call.to_cameras[view * LK_CAMERA_FLOATS + i] =
-                lk_camera_gradient(scene, totals[i], totals[LK_CAMERA_FLOATS]);
+            lk_write_camera_gradient(&args->call, view, i, totals[i], totals[LK_CAMERA_FLOATS]);
         }
     }
     return LK_OK;

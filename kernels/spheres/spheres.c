@@ -2,6 +2,7 @@
 #include "spheres/spheres.h"
 
 #include "core/arena.h"
+#include "spheres/pulsar.h"
 #include "spheres/stages.h"
 
 static size_t item_count(const lk_sphere_scene *scene) {
@@ -96,24 +97,18 @@ lk_status lk_spheres_render(const lk_spheres_render_args *args, lk_target target
     return LK_RUN(lk_draw_spheres, &draw, target);
 }
 
-static lk_status clear(lk_per_sphere gradient, int floats, const lk_sphere_scene *scene,
-                       lk_target target) {
-    const size_t spheres = gradient.view ? item_count(scene) : (size_t)scene->count;
-    return gradient.data ? lk_zero(gradient.data, sizeof(float) * floats * spheres, target) : LK_OK;
-}
-
 lk_status lk_spheres_backward(const lk_spheres_backward_args *args, lk_target target) {
     const lk_sphere_scene *scene = &args->scene;
     lk_differentiate_args job = {.call = *args, .trace = open_trace(scene, args->trace)};
     carve_backward(&job, &(lk_arena){.base = args->scratch});
-    LK_TRY(clear(args->to_centers, 3, scene, target));
-    LK_TRY(clear(args->to_radii, 1, scene, target));
-    LK_TRY(clear(args->to_features, scene->channels, scene, target));
-    LK_TRY(clear(args->to_opacity, 1, scene, target));
     return LK_RUN(lk_differentiate_spheres, &job, target);
 }
 
 lk_status lk_spheres_check(const lk_spheres_check_args *args, lk_target target) {
-    LK_TRY(lk_zero(args->problems, sizeof *args->problems, target));
+    LK_TRY(lk_zero(args->problems, 2 * sizeof *args->problems, target));
     return item_count(&args->scene) ? LK_RUN(lk_check_spheres, args, target) : LK_OK;
+}
+
+lk_status lk_pulsar_cameras(const lk_pulsar_args *args, lk_target target) {
+    return LK_RUN(lk_convert_cameras, args, target);
 }

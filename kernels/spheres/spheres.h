@@ -69,6 +69,7 @@ typedef struct {
        be NULL. */
     lk_per_sphere to_centers, to_radii, to_features, to_opacity;
     float *to_cameras;  /* [views, LK_CAMERA_FLOATS], or NULL */
+    bool poses_only;    /* zero the intrinsics' entries, which leaves the gradient of a 4x4 pose */
     bool deterministic; /* the CPU always is */
     void *scratch;      /* lk_spheres_backward_scratch_bytes() */
 } lk_spheres_backward_args;
@@ -79,7 +80,7 @@ LK_API lk_status lk_spheres_backward(const lk_spheres_backward_args *args, lk_ta
 /* Finds the values that rendering would leave out or clamp. Reads the count, views and spheres. */
 typedef struct {
     lk_sphere_scene scene;
-    int32_t *problems; /* [1]: receives LK_BAD_* bits */
+    int32_t *problems; /* [2]: receives LK_BAD_* bits, and a 0 for pulsar.h to use */
 } lk_spheres_check_args;
 
 enum { LK_BAD_CENTER = 1, LK_BAD_RADIUS = 2, LK_BAD_OPACITY = 4 };

@@ -194,6 +194,22 @@ LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int view, int x,
     *slope = head;
 }
 
+/* Zeroes entries first, first + step, ... of every sum that the backward pass adds to. */
+LK_INLINE void lk_clear_sums(const lk_differentiate_args *args, int64_t first, int64_t step) {
+    const lk_spheres_backward_args *call = &args->call;
+    const lk_per_sphere counts = {args->counts, 1, 1, 1};
+    const lk_per_sphere sums[] = {call->to_centers, call->to_radii, call->to_features,
+                                  call->to_opacity, counts};
+    const int widths[] = {3, 1, call->scene.channels, 1, 1};
+    for (int which = 0; which < 5; which++) {
+        const int64_t size =
+            (int64_t)widths[which] * call->scene.count * (sums[which].view ? call->scene.views : 1);
+        for (int64_t i = first; sums[which].data && i < size; i += step) {
+            sums[which].data[i] = 0.0f;
+        }
+    }
+}
+
 /* Whether a hit was blended and, for Pulsar's gradient, tracked. */
 LK_INLINE bool lk_has_gradient(const lk_trace *trace, int64_t pixel, int sphere, lk_ball ball,
                                lk_hit hit, bool pulsar) {
@@ -242,8 +258,11 @@ LK_INLINE void lk_add_camera_terms(float *camera_sums, const lk_sphere_scene *sc
 
 #define LK_PULSAR_CAMERA_SCALE 0.001f
 
-LK_INLINE float lk_camera_gradient(const lk_sphere_scene *scene, double sum, double count) {
-    return (float)(scene->pulsar_gradient && count > 0.0 ? sum / count : sum);
+LK_INLINE void lk_write_camera_gradient(const lk_spheres_backward_args *call, int view, int entry,
+                                        double sum, double count) {
+    const double mean = call->scene.pulsar_gradient && count > 0.0 ? sum / count : sum;
+    call->to_cameras[view * LK_CAMERA_FLOATS + entry] =
+        call->poses_only && entry >= LK_POSE_FLOATS ? 0.0f : (float)mean;
 }
 
 LK_DECLARE_KERNEL(lk_sort_spheres, lk_draw_args);

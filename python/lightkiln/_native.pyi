@@ -108,3 +108,11 @@ def spheres_fit(
 def spheres_workspaces(
     settings: Sequence[Any], count: int, channels: int, /
 ) -> tuple[int, int, int, int]: ...
+
+# These follow the tables in csrc/pulsar.c, and run on the tensors' own stream.
+def pulsar_prepare(
+    tensors: tuple[Any, ...], settings: Sequence[Any], right_handed: bool, rotate_eye: bool, /
+) -> None: ...
+def pulsar_pull_back(
+    tensors: tuple[Any, ...], settings: Sequence[Any], right_handed: bool, rotate_eye: bool, /
+) -> None: ...

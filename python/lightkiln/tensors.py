@@ -1,8 +1,8 @@
 """Allocating results in the caller's own framework, so that its pool and graphs see them."""
 
 import sys
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,18 +55,23 @@ def upload(values: NDArray[Any], device: int) -> _native.Array:
     return _native.upload(values, device)
 
 
-def empty_like(
-    like: Tensor, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream = None
-) -> Tensor:
-    """An uninitialised tensor in the framework of `like` and on its device."""
+def allocator(
+    like: Tensor, stream: Stream = None
+) -> Callable[[Sequence[int], np.dtype[Any]], Tensor]:
+    """A function of shape and dtype that makes uninitialised tensors in the framework of `like`,
+    and on its device."""
     if isinstance(like, np.ndarray):
-        return np.empty(shape, dtype)
+        return np.empty
     if _is(like, "torch", "Tensor"):
-        return like.new_empty(shape, dtype=torch_dtype(dtype))
-    if _is(like, "cupy", "ndarray"):
+        return lambda shape, dtype: like.new_empty(shape, dtype=torch_dtype(dtype))
+
+    def from_cupy(shape: Sequence[int], dtype: np.dtype[Any]) -> Tensor:
         with like.device:
             return sys.modules["cupy"].empty(shape, dtype)
-    return empty(shape, dtype, device_of(like, "the tensor"), stream)
+
+    if _is(like, "cupy", "ndarray"):
+        return from_cupy
+    return partial(empty, device=device_of(like, "the tensor"), stream=stream)
 
 
 @cache  # a NumPy dtype takes microseconds to spell its name

@@ -154,7 +154,7 @@ def compare(case: Case, device: str, deterministic: bool = False) -> Iterator[De
     exact = reference.backward(reference.Spheres(*host), case.view(), *incoming)
     to_camera = np.concatenate([exact.camera_to_world[:3].ravel(), exact.intrinsics])
     pairs = zip(
-        found,
+        found[:5],
         (exact.centers, exact.radii, exact.features, exact.opacity, to_camera[None]),
         strict=True,
     )

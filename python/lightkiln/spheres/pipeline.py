@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native
-from lightkiln.tensors import Stream, Tensor, empty_like, require_tensor
+from lightkiln.tensors import Stream, Tensor, allocator, require_tensor
 
 CAMERA_FLOATS = 16
 MAX_TRACK = 128
@@ -62,6 +62,7 @@ class Gradients(NamedTuple):
     features: Tensor
     opacity: Tensor
     cameras: Tensor  # [views, CAMERA_FLOATS]
+    poses: Tensor  # [4, 4] for one view, or [views, 4, 4]
 
 
 def workspace_bytes(spheres: Spheres, settings: Settings) -> tuple[int, int, int]:
@@ -116,10 +117,10 @@ def forward(
     trace_bytes, scratch_bytes, _ = workspace_bytes(spheres, settings)
     layouts = image_layouts(settings, int(spheres.features.shape[-1]), batched)
     layouts |= {"trace": ((trace_bytes,), BYTE), "scratch": ((scratch_bytes,), BYTE)}
-    buffers = dict(given or {})
+    buffers, new = dict(given or {}), allocator(spheres.centers, stream)
     for name in ("color", "depth", "alpha", *extras, "trace", "scratch"):
         if name not in buffers:
-            buffers[name] = empty_like(spheres.centers, *layouts[name], stream)
+            buffers[name] = new(*layouts[name])
     trace, scratch = buffers.pop("trace"), buffers.pop("scratch")
     images = Images(**buffers)
     on_host = isinstance(cameras, np.ndarray)
@@ -135,30 +136,34 @@ def backward(
     trace: Tensor,
     incoming: tuple[Tensor, Tensor, Tensor],
     *,
-    cameras: bool,
+    cameras: bool = False,
+    poses: bool = False,
     deterministic: bool = False,
     stream: Stream = None,
 ) -> Gradients:
-    """From the gradients of colour, depth and alpha, any of which may be None, to the spheres'."""
+    """From the gradients of colour, depth and alpha, any of which may be None, to the spheres'.
 
-    def like(tensor: Tensor) -> Tensor:
-        return None if tensor is None else empty_like(spheres.centers, tensor.shape, FLOAT, stream)
+    Ask for that of the packed `cameras`, or of their `poses` alone.
+    """
 
-    to_cameras = (
-        empty_like(spheres.centers, (settings.views, CAMERA_FLOATS), FLOAT, stream)
-        if cameras
-        else None
+    new = allocator(spheres.centers, stream)
+    gradients = Gradients(
+        new(spheres.centers.shape, FLOAT),
+        new(spheres.radii.shape, FLOAT),
+        new(spheres.features.shape, FLOAT),
+        None if spheres.opacity is None else new(spheres.opacity.shape, FLOAT),
+        new((settings.views, CAMERA_FLOATS), FLOAT) if cameras else None,
+        new((settings.views, 4, 4) if settings.views > 1 else (4, 4), FLOAT) if poses else None,
     )
-    gradients = Gradients._make((*map(like, spheres[:4]), to_cameras))
-    scratch = empty_like(spheres.centers, workspace_bytes(spheres, settings)[2:], BYTE, stream)
+    scratch = new(workspace_bytes(spheres, settings)[2:], BYTE)
     tensors = (*spheres, *images[:3], trace, *incoming, *gradients, scratch)
     _native.spheres_backward(tensors, stream, settings, deterministic)
     return gradients
 
 
 def find_problems(spheres: Spheres, settings: Settings, stream: Stream = None) -> Tensor:
-    """int32 [1] on the spheres' device, with a bit set for each of `PROBLEMS` that occurs."""
+    """int32 on the spheres' device. Its first entry has a bit for each of `PROBLEMS` found."""
     require_tensor(spheres.centers, "render: centers")
-    problems = empty_like(spheres.centers, (1,), INTEGER, stream)
+    problems = allocator(spheres.centers, stream)((2,), INTEGER)
     _native.spheres_check((*spheres, problems), stream, settings)
     return problems

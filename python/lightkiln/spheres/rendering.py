@@ -121,6 +121,16 @@ def settings_for(
         if not fits:
             raise ValueError(f"render: {name} must be {wanted}, got {value}")
 
+    reals = {
+        "gamma": gamma,
+        "near": near,
+        "far": far,
+        "background_depth": background_depth,
+        "allowed_difference": allowed_difference,
+    }
+    for name, value in reals.items():
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"render: {name} must be a number, got {value!r}")
     require(0.99999e-5 <= gamma <= 1, "gamma", "from 1e-5 to 1", gamma)  # float32(1e-5) is below it
     require(0 <= near < _LARGEST_DEPTH, "near", "finite and not negative", near)
     require(near + 1e-6 < far < _LARGEST_DEPTH, "far", "finite and beyond near", far)
@@ -139,14 +149,19 @@ def settings_for(
         max_hits,
     )
     limit = 0 if max_hits is None or max_hits >= 2**30 else int(max_hits)
-    scalars = (
-        float(gamma),
-        float(near),
-        float(far),
-        float(background_depth),
-        float(allowed_difference),
+    gamma, near, far, background_depth, allowed_difference = map(float, reals.values())
+    return Settings(
+        len(views),
+        *views[0].size,
+        views[0].orthographic,
+        gamma,
+        near,
+        far,
+        background_depth,
+        allowed_difference,
+        limit,
+        int(track),
     )
-    return Settings(len(views), *views[0].size, views[0].orthographic, *scalars, limit, int(track))
 
 
 def extras_for(track: int, count_hits: bool) -> tuple[str, ...]:

@@ -13,8 +13,8 @@ from lightkiln.metrics import psnr
 from lightkiln.tensors import (
     Stream,
     Tensor,
+    allocator,
     empty,
-    empty_like,
     numpy_dtype,
     require_tensor,
     to_numpy,
@@ -176,8 +176,8 @@ class Texture:
         if uploaded:
             _texel_dtype(source.dtype, "compare: source's dtype")
             source = upload(source, self._device)
-        image = empty_like(source, self.shape, dtype, stream) if out is None else out
-        mse = empty_like(image, (count,), _FLOAT64, stream)
+        image = allocator(source, stream)(self.shape, dtype) if out is None else out
+        mse = allocator(image, stream)((count,), _FLOAT64)
         bits = sum(1 << channel for channel in range(count) if valid[channel])
         tensors = (*self._tensors, source, image, mse)
         _native.texture_decode(tensors, stream, self._dimensions, "compare", bits, mask_channel)

@@ -92,16 +92,10 @@ class _Render(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor | None, ...]:
         spheres, poses = arguments[:5], arguments[10:]
         cameras, settings, batched, count_hits, ctx.deterministic = arguments[5:10]
-        stacked = (
-            torch.stack(poses)
-            if len(poses) > 1
-            else poses[0].detach().contiguous()
-            if poses
-            else None
-        )
+        stacked = torch.stack(poses) if len(poses) > 1 else poses[0].contiguous() if poses else None
         extras = rendering.extras_for(settings.track, count_hits)
         images, trace = pipeline.forward(
-            detached(spheres), cameras, settings, batched=batched, poses=stacked, extras=extras
+            Spheres(*spheres), cameras, settings, batched=batched, poses=stacked, extras=extras
         )
         ctx.settings = settings
         ctx.background_shape = None if spheres[4] is None else spheres[4].shape
@@ -114,11 +108,8 @@ class _Render(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved = [
-            None if tensor is None else tensor.detach()
-            for tensor in (*ctx.saved_tensors, *incoming[:3])
-        ]
-        *spheres, color, depth, alpha, trace, from_color, from_depth, from_alpha = saved
+        *spheres, color, depth, alpha, trace = ctx.saved_tensors
+        from_color, from_depth, from_alpha = incoming[:3]
         wanted_poses = ctx.needs_input_grad[10:]
         gradients = pipeline.backward(
             Spheres(*spheres),
@@ -126,13 +117,12 @@ class _Render(torch.autograd.Function):
             Images(color, depth, alpha),
             trace,
             (from_color, from_depth, from_alpha),
-            cameras=any(wanted_poses),
+            poses=any(wanted_poses),
             deterministic=ctx.deterministic or torch.are_deterministic_algorithms_enabled(),
         )
         to_background, to_poses = None, [None] * len(wanted_poses)
-        if ctx.needs_input_grad[4] and from_color is not None and alpha is not None:
+        if ctx.needs_input_grad[4] and from_color is not None:
             to_background = background_gradient(from_color, alpha, ctx.background_shape)
         if any(wanted_poses):
-            gradients.cameras[:, 12:].zero_()  # the intrinsics' place is a pose's constant row
-            to_poses = gradients.cameras.view(-1, 4, 4).unbind()
+            to_poses = gradients.poses.unbind() if len(wanted_poses) > 1 else [gradients.poses]
         return (*gradients[:4], to_background, *[None] * 5, *to_poses)

@@ -1,19 +1,27 @@
 """Pulsar's `Renderer`. docs/pulsar.md says where it differs on purpose."""
 
+import struct
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from lightkiln import _native
 from lightkiln.spheres import pipeline
 from lightkiln.spheres.pipeline import Images, Settings, Spheres
-from lightkiln.torch.pulsar.camera_vector import LENGTHS, CameraVectors
-from lightkiln.torch.sphere_operators import background_gradient, detached
+from lightkiln.torch.sphere_operators import background_gradient
 
 _EPSILON = 1e-6
-_PROBLEM_NAMES = ("vert_pos", "vert_rad", "opacity")
+# What the kernels report, a bit each.
+_PROBLEMS = (
+    "vert_pos must be finite",
+    "vert_rad must be finite and over 1e-6",
+    "opacity must be in [0, 1]",
+    "cam_params must have a focal length over 1e-6, or of 0 for an orthogonal projection",
+    "cam_params must have a positive sensor width",
+    "cam_params must be finite, and its rotation's rows independent",
+)
 
 
 def _require(condition: object, message: str) -> None:
@@ -26,19 +34,18 @@ class _Render(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        *tensors, vectors, ctx.cameras, ctx.settings, ctx.mode, wants_info = arguments
+        *tensors, vectors, cameras, ctx.conventions, ctx.settings, ctx.mode, wants_info = arguments
         extras = ("hits",) if ctx.mode == 1 else ("ids", "depths", "state") if wants_info else ()
         images, trace = pipeline.forward(
-            detached(tensors),
-            ctx.cameras.packed,
+            Spheres(*tensors),
+            cameras,
             ctx.settings,
             batched=vectors.ndim == 2,
             extras=extras,
         )
         if ctx.mode == 1:
             return images.hits[..., None].float(), None
-        ctx.save_for_backward(*tensors[:4], *images[:3], trace)
-        ctx.vector_shape = vectors.shape
+        ctx.save_for_backward(*tensors[:4], vectors, *images[:3], trace)
         ctx.set_materialize_grads(False)
         if not wants_info:
             return images.color, None
@@ -53,14 +60,14 @@ class _Render(torch.autograd.Function):
     def backward(ctx: Any, from_image: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
         if ctx.mode == 1:
             raise ValueError("Renderer: mode 1 counts hits, and has no gradient")
-        *tensors, color, depth, alpha, trace = ctx.saved_tensors
+        *tensors, vectors, color, depth, alpha, trace = ctx.saved_tensors
         wants_vectors = ctx.needs_input_grad[5]
         gradients = pipeline.backward(
-            detached((*tensors, None)),
+            Spheres(*tensors),
             ctx.settings,
-            Images(color.detach(), depth, alpha),
+            Images(color, depth, alpha),
             trace,
-            (None if from_image is None else from_image.detach(), None, None),
+            (from_image, None, None),
             cameras=wants_vectors,
             deterministic=torch.are_deterministic_algorithms_enabled(),
         )
@@ -68,11 +75,11 @@ class _Render(torch.autograd.Function):
         if ctx.needs_input_grad[4] and from_image is not None:
             to_background = background_gradient(from_image, alpha, color.shape[-1:])
         if wants_vectors:
-            pullback = torch.from_numpy(ctx.cameras.pullback(ctx.settings.pulsar_gradient))
-            if color.is_cuda:  # pinned, or the copy would wait for the kernels
-                pullback = pullback.pin_memory().to(color.device, non_blocking=True)
-            to_vectors = (gradients.cameras[..., None] * pullback).sum(1).view(ctx.vector_shape)
-        return (*gradients[:4], to_background, to_vectors, *[None] * 4)
+            to_vectors = vectors.new_empty(vectors.shape)
+            _native.pulsar_pull_back(
+                (vectors, gradients.cameras, to_vectors), ctx.settings, *ctx.conventions
+            )
+        return (*gradients[:4], to_background, to_vectors, *[None] * 5)
 
 
 class Renderer(nn.Module):
@@ -167,9 +174,9 @@ class Renderer(nn.Module):
         settings = Settings(
             views, self.width, self.height, self.orthogonal_projection, float(gamma), 0.0, 1.0
         )
-        cameras = self._read_back(spheres, cam_params, settings, first_R_then_T)
+        conventions = (self.right_handed_system, bool(first_R_then_T))
+        cameras, focal = _prepare(spheres, cam_params, settings, conventions)
 
-        focal = float(cameras.focal_lengths.max())
         near = float(min_depth) or focal + 2 * _EPSILON
         _require(
             near > focal, f"min_depth must be beyond the focal length {focal}, got {min_depth}"
@@ -193,7 +200,7 @@ class Renderer(nn.Module):
         )
         image: Tensor
         image, info = _Render.apply(
-            *spheres, cam_params, cameras, settings, mode, return_forward_info
+            *spheres, cam_params, cameras, conventions, settings, mode, return_forward_info
         )  # type: ignore[no-untyped-call]
         return (image, info) if return_forward_info else image
 
@@ -221,7 +228,7 @@ class Renderer(nn.Module):
             ("vert_pos", positions, [(*batch, count, 3)]),
             ("vert_col", colors, [(*batch, count, self.n_channels)]),
             ("vert_rad", radii, [(*batch, count)]),
-            ("cam_params", vectors, [(*batch, length) for length in LENGTHS]),
+            ("cam_params", vectors, [(*batch, length) for length in (8, 10, 11, 13)]),
             ("bg_col", background, [(self.n_channels,)]),
             ("opacity", opacity, [(*batch, count)]),
         ):
@@ -240,38 +247,16 @@ class Renderer(nn.Module):
                     f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
                 )
 
-    def _read_back(
-        self, spheres: Spheres, vectors: Tensor, settings: Settings, rotate_eye: bool
-    ) -> CameraVectors:
-        """The call's one wait for the GPU: a flag for the spheres' values, with the cameras."""
-        problems = pipeline.find_problems(detached(spheres), settings)
-        values = torch.cat([vectors.detach().flatten(), problems.view(torch.float32)]).cpu().numpy()
-        for bit, (name, (_, wanted)) in enumerate(
-            zip(_PROBLEM_NAMES, pipeline.PROBLEMS, strict=True)
-        ):
-            _require(not values.view(np.int32)[-1] >> bit & 1, f"{name} must be {wanted}")
-        cameras = CameraVectors(
-            values[:-1].astype(np.float64).reshape(settings.views, -1),
-            self.width,
-            self.height,
-            self.orthogonal_projection,
-            self.right_handed_system,
-            rotate_eye,
-        )
-        if self.orthogonal_projection:
-            _require(
-                not cameras.focal_lengths.any(),
-                "cam_params must have a focal length of 0 for an orthogonal projection",
-            )
-        else:
-            _require(
-                (cameras.focal_lengths > _EPSILON).all(),
-                "cam_params must have a focal length over 1e-6",
-            )
-        _require((cameras.sensor_widths > 0).all(), "cam_params must have a positive sensor width")
-        with np.errstate(all="ignore"):
-            _require(
-                np.isfinite(cameras.values).all() and np.isfinite(cameras.packed).all(),
-                "cam_params must be finite, and its rotation's rows independent",
-            )
-        return cameras
+
+def _prepare(
+    spheres: Spheres, vectors: Tensor, settings: Settings, conventions: tuple[bool, bool]
+) -> tuple[Tensor, float]:
+    """The packed cameras and their largest focal length. It is the one wait for the GPU."""
+    cameras = vectors.new_empty((settings.views, pipeline.CAMERA_FLOATS))
+    status = vectors.new_empty(2, dtype=torch.int32)
+    with torch.no_grad():
+        _native.pulsar_prepare((*spheres, vectors, cameras, status), settings, *conventions)
+    problems, focal_bits = status.tolist()
+    if problems:
+        raise RuntimeError(f"Renderer: {_PROBLEMS[(problems & -problems).bit_length() - 1]}")
+    return cameras, struct.unpack("f", struct.pack("i", focal_bits))[0]
