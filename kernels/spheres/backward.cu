@@ -32,14 +32,6 @@ __launch_bounds__(THREADS) void slopes_kernel(const __grid_constant__ lk_differe
     }
 }
 
-/* The sum over each run of `lanes` lanes, in all of them. */
-__device__ __forceinline__ float team_sum(float value, int lanes) {
-    for (int bit = 1; bit < lanes; bit *= 2) {
-        value += __shfl_xor_sync(ALL_LANES, value, bit);
-    }
-    return value;
-}
-
 /* One lane's share of one sphere. */
 template <int Channels, bool Pulsar> struct walk {
     int view, first_channel, sphere;
@@ -140,31 +132,44 @@ template <int Channels, bool Pulsar> struct walk {
         }
     }
 
-    /* The whole warp calls this; `leads` marks the lane that writes for its team. */
-    __device__ __forceinline__ void add_to_sphere(const lk_differentiate_args &args, int lanes,
-                                                  bool leads, float scale) const {
+    /* Leaves each run of `lanes` lanes with its totals, but for the sums of the rays. */
+    __device__ __forceinline__ void add_up(int lanes) {
+#pragma unroll 1
+        for (int bit = 1; bit < lanes; bit *= 2) {
+            const auto add = [bit](float &sum) { sum += __shfl_xor_sync(ALL_LANES, sum, bit); };
+#pragma unroll
+            for (int c = 0; c < Channels; c++) {
+                add(to_features[c]);
+            }
+            add(sums.center.x);
+            add(sums.center.y);
+            add(sums.center.z);
+            add(sums.radius);
+            add(sums.opacity);
+            add(sums.count);
+        }
+    }
+
+    __device__ __forceinline__ void add_to_sphere(const lk_differentiate_args &args,
+                                                  float scale) const {
         const lk_spheres_backward_args &call = args.call;
+        float *to_channels = lk_sphere_at(call.to_features, view, sphere) + first_channel;
 #pragma unroll
         for (int c = 0; c < Channels; c++) {
-            const float sum = team_sum(to_features[c], lanes);
-            if (leads && first_channel + c < call.scene.channels) {
-                atomicAdd(lk_sphere_at(call.to_features, view, sphere) + first_channel + c,
-                          scale * sum);
+            if (first_channel + c < call.scene.channels) {
+                atomicAdd(to_channels + c, scale * to_features[c]);
             }
         }
-        const lk_vec3 center = {team_sum(sums.center.x, lanes), team_sum(sums.center.y, lanes),
-                                team_sum(sums.center.z, lanes)};
-        const float radius = team_sum(sums.radius, lanes), opacity = team_sum(sums.opacity, lanes);
-        if (leads && first_channel == 0) {
+        if (first_channel == 0) {
             const lk_vec3 moved =
-                lk_center_gradient(&call.scene, &args.trace.cameras[view], center);
+                lk_center_gradient(&call.scene, &args.trace.cameras[view], sums.center);
             float *to_center = lk_sphere_at(call.to_centers, view, sphere);
             atomicAdd(to_center, scale * moved.x);
             atomicAdd(to_center + 1, scale * moved.y);
             atomicAdd(to_center + 2, scale * moved.z);
-            atomicAdd(lk_sphere_at(call.to_radii, view, sphere), scale * radius);
+            atomicAdd(lk_sphere_at(call.to_radii, view, sphere), scale * sums.radius);
             if (call.to_opacity.data && ball.opacity == lk_opacity_of(&call.scene, view, sphere)) {
-                atomicAdd(lk_sphere_at(call.to_opacity, view, sphere), scale * opacity);
+                atomicAdd(lk_sphere_at(call.to_opacity, view, sphere), scale * sums.opacity);
             }
         }
     }
@@ -232,7 +237,8 @@ __global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 5) void backward_kernel
             } else if (active) {
                 mine.visit_pixels(args, lens, args.trace.boxes[place], lane & (lanes - 1), lanes);
             }
-            float count = team_sum(mine.sums.count, lanes);
+            mine.add_up(lanes);
+            float count = mine.sums.count;
             const bool first_lane = active && (lane & (lanes - 1)) == 0,
                        leads = first_lane && count > 0.0f;
             if (job.counting) {
@@ -243,7 +249,11 @@ __global__ __launch_bounds__(THREADS, Channels > 3 ? 2 : 5) void backward_kernel
             }
             count = Pulsar && part_bits > 0 ? args.counts[place] : count;
             const float scale = Pulsar ? 1.0f / fmaxf(count, 1.0f) : 1.0f;
-            mine.add_to_sphere(args, lanes, leads, scale);
+            if (leads) {
+                mine.add_to_sphere(args, scale);
+            } else {
+                mine.sums.center = {}; /* the leader adds the team's to the camera */
+            }
             if (wants_camera) {
                 lk_add_camera_terms(camera_sums, &scene, camera, &lens, mine.ball, &mine.sums,
                                     Pulsar ? LK_PULSAR_CAMERA_SCALE * mine.area * scale : 1.0f);

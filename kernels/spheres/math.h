@@ -319,7 +319,7 @@ LK_INLINE float lk_add_hit_gradient(lk_ball_sums *sums, const lk_lens *lens, lk_
     const bool floored = !pulsar && pixel.total < LK_SPHERE_EPSILON;
     const float to_weight =
         damping * (lk_madd(pixel.depth, hit.depth, shade) + (floored ? 0.0f : pixel.base));
-    const float as_top = floored & (excess == 0.0f) ? pixel.base * LK_SPHERE_EPSILON : 0.0f;
+    const float as_top = floored && excess == 0.0f ? pixel.base * LK_SPHERE_EPSILON : 0.0f;
     const float to_score = lk_madd(to_weight, weight, as_top) * lens->sharpness;
     sums->opacity += lk_madd(to_score, lens->far - hit.depth, to_weight * hit.coverage * fade);
     sums->count += 1.0f;

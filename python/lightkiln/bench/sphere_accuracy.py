@@ -58,7 +58,7 @@ class Case:
         random = np.random.default_rng(self.seed)
         arrays = (
             random.uniform(-1.3, 1.3, (self.count, 3)),
-            np.exp(random.uniform(*np.log(self.radii), self.count)),
+            np.exp(random.uniform(np.log(self.radii[0]), np.log(self.radii[1]), self.count)),
             random.random((self.count, self.channels)),
             random.uniform(0.3, 1.2, self.count),
             random.random((*self.size[::-1], self.channels)),

@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from lightkiln.bench.results import Figure
 from lightkiln.bench.sphere_workloads import HARD_GAMMA, ORIGINAL, SOFT_GAMMA, Workload, workload
-from lightkiln.bench.timing import floor_seconds
+from lightkiln.bench.timing import floor_seconds, median_milliseconds
 from lightkiln.camera import Camera
+from lightkiln.spheres import render as render_on_cpu
 from lightkiln.torch import pulsar, spheres
 
 _MEAN_TOLERANCE = 2e-4  # the original's mean images have four digits
@@ -34,6 +36,7 @@ def figures(device: str, data: Path) -> Iterator[Figure]:
                 ratios.append(theirs / ours)
                 yield Figure(f"spheres.dropin_{name}_{kind}_ms", ours, theirs)
             yield from _own(job)
+        yield from _mixed(device, data)
     if len(ratios) == 2 * len(ORIGINAL):
         yield Figure("spheres.dropin_ratio", min(ratios), 1, note="the worst of the above")
 
@@ -49,12 +52,44 @@ def _own(job: "_Job") -> Iterator[Figure]:
         yield Figure("spheres.forward_ms", forward, original.soft_forward, job.floor(1))
         train = max(train, job.time(job.render(HARD_GAMMA), backward=True, mean=original.hard_mean))
         yield Figure("spheres.memory_mib", job.peak_bytes(soft) / 2**20, original.with_backward_mib)
+        yield Figure("spheres.train_graph_ms", job.replay_time(soft), note="from a CUDA graph")
     label = "train" if name == "s1m" else name
     yield Figure(f"spheres.{label}_ms", train, original.soft_with_backward, job.floor(3))
     repeatable = job.time(
         job.render(SOFT_GAMMA, deterministic=True), backward=True, mean=original.soft_mean
     )
     yield Figure(f"spheres.{label}_deterministic_ms", repeatable, original.soft_with_backward)
+
+
+def _mixed(device: str, data: Path) -> Iterator[Figure]:
+    """s1m before eight spheres that each fill the screen. The CPU checks the image."""
+    load = workload("s1m", data)
+    [camera] = load.views()
+    eye, forward = camera.camera_to_world[:3, 3], camera.camera_to_world[:3, 2]
+    behind = (eye + np.linspace(9, 9.7, 8)[:, None] * forward).astype(np.float32)
+    load = replace(
+        load,
+        centers=np.concatenate([load.centers, behind]),
+        radii=np.concatenate([load.radii, np.full(8, 5, np.float32)]),
+        colors=np.concatenate([load.colors, load.colors[:8]]),
+    )
+    white = np.ones(3, np.float32)
+    image = render_on_cpu(
+        load.centers,
+        load.radii,
+        load.colors,
+        camera,
+        SOFT_GAMMA,
+        load.near,
+        load.far,
+        background=white,
+    )
+    job, mean = _Job(load, device), float(image.color.mean(dtype=np.float64))
+    for label, deterministic in (("mixed", False), ("mixed_deterministic", True)):
+        yield Figure(
+            f"spheres.{label}_ms",
+            job.time(job.render(SOFT_GAMMA, deterministic), backward=True, mean=mean),
+        )
 
 
 _Call = tuple[Callable[[], Tensor], list[Tensor]]  # renders the image, and what it depends on
@@ -146,6 +181,13 @@ class _Job:
         if not abs((found := float(image.double().mean())) - mean) < _MEAN_TOLERANCE:
             raise RuntimeError(f"bench: {self.load.name}'s mean image is {found:.4f}, not {mean}")
         return float(statistics.median(times[5:]))
+
+    def replay_time(self, call: _Call) -> float:
+        """With backward, and without the host's share."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            self._run(call, backward=True)
+        return median_milliseconds(graph.replay, self.device)
 
     def peak_bytes(self, call: _Call) -> int:
         torch.cuda.reset_peak_memory_stats()

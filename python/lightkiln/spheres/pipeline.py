@@ -110,9 +110,9 @@ def forward(
 ) -> tuple[Images, Tensor]:
     """Render, and return the images with the trace that `backward` needs.
 
-    `cameras` is [views, CAMERA_FLOATS], in NumPy or on the spheres' device. `poses`, [(views,) 4, 4]
-    on that device, replaces those of NumPy cameras. `extras` names the optional images to make.
-    `given` holds, by name, any image or workspace that is not to be allocated.
+    `cameras` is [views, CAMERA_FLOATS], in NumPy or on the spheres' device. `poses` on that
+    device, [(views,) 4, 4], replaces those of NumPy cameras. `extras` names the optional images to
+    make. `given` holds, by name, any image or workspace that is not to be allocated.
     """
     trace_bytes, scratch_bytes, _ = workspace_bytes(spheres, settings)
     layouts = image_layouts(settings, int(spheres.features.shape[-1]), batched)

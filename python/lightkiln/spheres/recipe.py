@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Recipe:
             return np.asarray(pair[0] * (pair[1] / pair[0]) ** done)
 
         least = self.least_pixels * lengths.pixel
-        columns = (
+        columns: tuple[ArrayLike, ...] = (
             views,
             np.clip(along(self.softness) * lengths.radius / (lengths.far - lengths.near), 1e-5, 1),
             *map(along, (self.center_rate, self.radius_rate, self.color_rate, self.opacity_rate)),

@@ -38,8 +38,8 @@ def render(
     color, depth, alpha, ids, weights, hits, _ = _render(
         *spheres, cameras, integers, reals, batched, count_hits, deterministic
     )
-    tracked = (ids, weights) if settings.track else (None, None)
-    return Rendering(color, depth, alpha, *tracked, hits if count_hits else None)
+    ids, weights = (ids, weights) if settings.track else (None, None)
+    return Rendering(color, depth, alpha, ids, weights, hits if count_hits else None)
 
 
 def detached(spheres: Sequence[Tensor | None]) -> Spheres:

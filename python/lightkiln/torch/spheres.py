@@ -78,11 +78,8 @@ def _packed(views: Sequence[Camera]) -> Tensor:
 
 def _is_ready(pose: object, centers: Tensor) -> bool:
     """Whether the kernels can read the pose where it is."""
-    return isinstance(pose, Tensor) and (pose.shape, pose.dtype, pose.device) == (
-        (4, 4),
-        torch.float32,
-        centers.device,
-    )
+    wanted = ((4, 4), torch.float32, centers.device)
+    return isinstance(pose, Tensor) and (pose.shape, pose.dtype, pose.device) == wanted
 
 
 class _Render(torch.autograd.Function):
