@@ -209,9 +209,9 @@ static PyObject *train_workspace(PyObject *Py_UNUSED(module), PyObject *args) {
 static bool is_schedule(PyArrayObject *schedule, const lk_texture_train_args *job) {
     const int tiles =
         lk_ceil_div(job->width, LK_COARSE_CELL) * lk_ceil_div(job->height, LK_COARSE_CELL);
-    return PyArray_TYPE(schedule) == NPY_FLOAT32 && PyArray_ISCARRAY_RO(schedule) &&
-           PyArray_NDIM(schedule) == 2 &&
-           PyArray_DIM(schedule, 1) == sizeof(lk_schedule_entry) / sizeof(float) &&
+    const int64_t columns = sizeof(lk_schedule_entry) / sizeof(float);
+    return PyArray_NDIM(schedule) == 2 &&
+           lk_host_floats((PyObject *)schedule, PyArray_DIM(schedule, 0), columns) &&
            job->first_step >= 0 && PyArray_DIM(schedule, 0) < INT_MAX - job->first_step &&
            job->steps_per_epoch <= tiles &&
            job->steps_per_epoch >= lk_ceil_div(tiles, LK_MAX_STEP_TILES);

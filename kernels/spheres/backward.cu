@@ -5,7 +5,8 @@
    share one that fills the screen. Only the last, and views that share spheres, make the order of
    atomic additions matter. The deterministic mode does neither.
 
-   Instruction issue bounds it. Contraction is off, so that it finds the hits that were drawn. */
+   A hit takes about 150 instructions.
+   Contraction is off, so that it finds the hits that were drawn. */
 #include "core/launch.cuh"
 #include "spheres/stages.h"
 

@@ -5,7 +5,8 @@
    shared memory, twelve ballots tell every lane which boxes hold its pixel, and the lane blends
    just those. Spheres too deep to matter to any pixel of the tile are dropped before that.
 
-   Instruction issue bounds it. Contraction is off, so that the backward pass finds the same hits.
+   A hit takes about 70 instructions.
+   Contraction is off, so that the backward pass finds the same hits.
  */
 #include "core/launch.cuh"
 #include "spheres/stages.h"

@@ -6,8 +6,8 @@
 
    Registers hold the taps and all activations. Shared memory holds the weights as float16, each
    warp's nodes, and each warp's last four cells, so that they leave as whole 16-byte words.
-   Device memory sees the latents once and the result once; tensor cores and instruction issue
-   bound the kernel, not bytes. */
+   Device memory sees the latents once and the result once; latency bounds the kernel, as
+   registers leave room for only three warps a scheduler. */
 #include "textures/staging.cuh"
 
 namespace {

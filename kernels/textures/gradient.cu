@@ -6,7 +6,7 @@
 
    Registers hold the gradients of all weights (float32) and taps (float16) for the whole launch;
    a block adds them up at the end and writes one partial. Shared memory holds the weights, the taps
-   and one tile's activations and gradients for each group, and its bandwidth bounds the kernel.
+   and one tile's activations and gradients for each group. Latency bounds the kernel.
    Device memory sees each tile's source and nodes once, and an atomic addition per node pair.
 
    Spills are allowed: those sums take 150 of a thread's 255 registers, and the few words that spill

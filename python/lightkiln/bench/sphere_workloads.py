@@ -21,11 +21,9 @@ SOFT_GAMMA = 0.1
 class Timings:
     """Pulsar on one workload. Times are milliseconds a call, the host's share included."""
 
-    hard_forward: float
     hard_with_backward: float
     soft_forward: float
     soft_with_backward: float
-    forward_mib: int
     with_backward_mib: int
     # The mean of the image, with a true exponential and no early stop.
     hard_mean: float
@@ -34,18 +32,18 @@ class Timings:
 
 # PyTorch3D 9381c40 on an H100 80GB HBM3 with CUDA 13.0 and PyTorch 2.11.
 ORIGINAL: dict[str, Timings] = {
-    "s10k": Timings(2.44, 6.74, 2.43, 5.85, 130, 130, 0.5890, 0.5871),
-    "s100k": Timings(3.23, 7.47, 3.87, 7.91, 152, 155, 0.6038, 0.6041),
-    "s1m": Timings(10.47, 14.61, 14.23, 18.90, 338, 366, 0.6073, 0.6082),
-    "s4m": Timings(30.51, 35.47, 43.10, 48.41, 958, 1066, 0.6094, 0.6097),
-    "s1m_hd": Timings(8.08, 12.90, 11.48, 15.86, 465, 493, 0.5247, 0.5256),
-    "s1m_c16": Timings(12.05, 16.69, 17.91, 22.54, 492, 570, 0.6079, 0.6086),
-    "s100k_b8": Timings(19.02, 31.90, 22.98, 35.74, 1732, 1732, 0.6025, 0.6034),
-    "large": Timings(3.59, 7.48, 6.52, 10.49, 152, 155, 0.5771, 0.5749),
-    "garden": Timings(11.06, 16.02, 13.66, 18.79, 262, 262, 0.4121, 0.3996),
-    "garden_x3": Timings(15.83, 29.38, 19.01, 33.27, 1463, 1463, 0.4121, 0.3996),
-    "s1m_opy": Timings(12.30, 16.83, 14.40, 19.15, 338, 370, 0.6068, 0.6103),
-    "s1m_p0": Timings(14.15, 18.65, 14.14, 18.72, 338, 365, 0.6073, 0.6082),
+    "s10k": Timings(6.74, 2.43, 5.85, 130, 0.5890, 0.5871),
+    "s100k": Timings(7.47, 3.87, 7.91, 155, 0.6038, 0.6041),
+    "s1m": Timings(14.61, 14.23, 18.90, 366, 0.6073, 0.6082),
+    "s4m": Timings(35.47, 43.10, 48.41, 1066, 0.6094, 0.6097),
+    "s1m_hd": Timings(12.90, 11.48, 15.86, 493, 0.5247, 0.5256),
+    "s1m_c16": Timings(16.69, 17.91, 22.54, 570, 0.6079, 0.6086),
+    "s100k_b8": Timings(31.90, 22.98, 35.74, 1732, 0.6025, 0.6034),
+    "large": Timings(7.48, 6.52, 10.49, 155, 0.5771, 0.5749),
+    "garden": Timings(16.02, 13.66, 18.79, 262, 0.4121, 0.3996),
+    "garden_x3": Timings(29.38, 19.01, 33.27, 1463, 0.4121, 0.3996),
+    "s1m_opy": Timings(16.83, 14.40, 19.15, 370, 0.6068, 0.6103),
+    "s1m_p0": Timings(18.65, 14.14, 18.72, 365, 0.6073, 0.6082),
 }
 
 _SHELLS: dict[str, dict[str, Any]] = {
