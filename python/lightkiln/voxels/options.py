@@ -1,0 +1,73 @@
+"""How rays are marched. docs/voxel-model.md gives the mathematics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeAlias
+
+Triple: TypeAlias = tuple[float, float, float]
+
+_LARGEST = 1e30  # leaves room below float32's largest value
+_SMALLEST_STEP = 0.01  # bounds the samples on a ray
+
+
+@dataclass(frozen=True)
+class Options:
+    """The defaults are svox2's.
+
+    step_size: between samples, in voxels.
+    sigma_threshold: a sample counts only if its density is above this.
+    stop_threshold: a ray ends, opaque, once less than this share of its light is left.
+    near_clip: the distance at which rays start, in world units.
+    background: a colour, or one brightness.
+    last_sample_opaque: the last sample in the box absorbs all the light that is left.
+    ndc: (2 fx / width, 2 fy / height), if the grid lies in the normalised device coordinates of a
+        forward-facing scene. It applies to cameras; rays are always used as they are.
+    """
+
+    step_size: float = 0.5
+    sigma_threshold: float = 1e-8
+    stop_threshold: float = 1e-7
+    near_clip: float = 0.0
+    background: Triple = (1.0, 1.0, 1.0)
+    last_sample_opaque: bool = False
+    ndc: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        fields = {
+            "step_size": number(self.step_size, "step_size", _SMALLEST_STEP, 1000),
+            "sigma_threshold": number(self.sigma_threshold, "sigma_threshold", 0),
+            "stop_threshold": number(self.stop_threshold, "stop_threshold", 0, 1),
+            "near_clip": number(self.near_clip, "near_clip", 0),
+            "background": triple(self.background, "background"),
+            "last_sample_opaque": bool(self.last_sample_opaque),
+            "ndc": None if self.ndc is None else _numbers(self.ndc, "ndc", 2, 1 / _LARGEST),
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+def number(value: Any, name: str, least: float = -_LARGEST, most: float = _LARGEST) -> float:
+    """`value` as a float, if it lies in that range."""
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not least <= float(value) <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value}")
+    return float(value)
+
+
+def triple(value: float | Sequence[float], name: str, least: float = -_LARGEST) -> Triple:
+    """Three floats, from three numbers or one."""
+    alone = isinstance(value, Real) or getattr(value, "ndim", None) == 0
+    x, y, z = _numbers([value] * 3 if alone else value, name, 3, least)
+    return x, y, z
+
+
+def box(center: float | Sequence[float], radius: float | Sequence[float]) -> tuple[Triple, Triple]:
+    return triple(center, "center"), triple(radius, "radius", 1 / _LARGEST)
+
+
+def _numbers(values: Any, name: str, count: int, least: float) -> tuple[float, ...]:
+    if not hasattr(values, "__len__") or len(values) != count:
+        raise ValueError(f"{name} must be {count} numbers, got {values!r}")
+    return tuple(number(value, name, least) for value in values)
