@@ -1,0 +1,266 @@
+"""The float64 voxel reference against hand-worked cases, finite differences and svox2."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lightkiln.reference import voxels as reference
+from lightkiln.reference.optimizers import rmsprop
+from lightkiln.reference.voxels import Grid, Options, View, render_rays, render_rays_backward
+
+BACKGROUND = (0.9, 0.2, 0.5)
+
+
+def fog(sigma=1.5):
+    """Uniform and mid-grey. A voxel is 0.5 across, so a step of 0.3 is 0.15 long."""
+    return Grid(np.arange(64).reshape(4, 4, 4), np.full((64, 1), sigma), np.zeros((64, 3)))
+
+
+def random_grid(harmonics=9):
+    """It has empty voxels, negative densities and clamped colours."""
+    rng = np.random.default_rng(0)
+    links = rng.permutation(120).reshape(5, 4, 6) - 25
+    density, sh = rng.uniform(-1, 4, (95, 1)), rng.normal(0, 1.5, (95, 3 * harmonics))
+    return Grid(links, density, sh, center=[0.1, -0.2, 0.3], radius=[1.0, 1.3, 0.8])
+
+
+def random_rays(count=24):
+    """Half start outside the box and half in it. No direction has length 1."""
+    rng = np.random.default_rng(1)
+    origins = rng.normal(size=(count, 3)) * np.resize([2.5, 0.3], count)[:, None]
+    return origins, rng.uniform(-0.7, 0.7, (count, 3)) - origins
+
+
+@pytest.mark.parametrize("distance", [3, 1e5])
+def test_fog_follows_the_beer_lambert_law_from_any_distance(distance):
+    options = Options(step_size=0.3, background=BACKGROUND)
+    seen = render_rays(fog(), [[0.1, 0.2, -distance]], [[0, 0, 7]], options)
+    light = np.exp(-1.5 * 0.15 * np.arange(15))  # 14 samples, the first on the box's face
+    assert_allclose(seen.alpha, 1 - light[-1])
+    assert_allclose(seen.color[0], 0.5 * (1 - light[-1]) + light[-1] * np.array(BACKGROUND))
+    assert_allclose(seen.depth, -np.diff(light) @ (distance - 1 + 0.15 * np.arange(14)))
+    assert_allclose(seen.sparsity, 14 * np.log(1 + 2 * 1.5**2))
+
+
+def test_a_stopped_ray_is_opaque_and_drops_the_light_that_is_left():
+    seen = render_rays(fog(), [[0, 0, -3]], [[0, 0, 1]], Options(step_size=0.3, stop_thresh=0.6))
+    assert seen.alpha == 1
+    assert_allclose(seen.color, 0.5 * (1 - np.exp(-1.5 * 0.15 * 3)))
+
+
+def test_rays_that_miss_or_are_not_rays_see_the_background():
+    origins = [[0, 0, 3], [0, 0, 0], [np.nan, 0, 0], [0, 0, 0]]
+    directions = [[0, 0, 1], [0, 0, 0], [0, 0, 1], [np.inf, 0, 0]]
+    seen = render_rays(fog(), origins, directions, Options(background=BACKGROUND))
+    assert_array_equal(seen.color, [BACKGROUND] * 4)
+    found = render_rays_backward(fog(), origins, directions, color=1, depth=1, alpha=1, beta=1)
+    assert not any(values.any() for values in vars(found).values())
+
+
+def test_no_rays_and_no_rows():
+    nothing = np.empty((0, 3))
+    assert render_rays(fog(), nothing, nothing).color.shape == (0, 3)
+    assert not reference.loss_gradients(fog(), nothing, nothing, nothing).touched.any()
+    empty = reference.resample(fog(), (3, 3, 3), threshold=9)
+    assert empty.sh.shape == (0, 3)
+    assert not render_rays(empty, *random_rays()).alpha.any()
+
+
+@pytest.mark.parametrize(
+    ("harmonics", "changes"),
+    [
+        (9, {}),
+        (4, {"near_clip": 0.4, "step_size": 0.7}),
+        (9, {"last_sample_opaque": True}),
+        (1, {"stop_thresh": 0.2, "sigma_thresh": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("output", ["color", "depth", "alpha", "sparsity", "beta"])
+def test_gradients_match_finite_differences(harmonics, changes, output):
+    grid, (origins, directions) = random_grid(harmonics), random_rays()
+    options = Options(background=BACKGROUND, **changes)
+    rng = np.random.default_rng(2)
+    upstream = rng.normal(size=origins.shape if output == "color" else len(origins))
+    if output == "beta":  # it has a gradient on a ray that stopped, but no value
+        upstream *= render_rays(grid, origins, directions, options).alpha < 1
+    found = render_rays_backward(grid, origins, directions, options, **{output: upstream})
+    inputs = {"density": grid.density, "sh": grid.sh, "origins": origins, "directions": directions}
+
+    def losses(density, sh, origins, directions):
+        seen = render_rays(replace(grid, density=density, sh=sh), origins, directions, options)
+        light = np.where(seen.alpha < 1, 1 - seen.alpha, 1)
+        outputs = vars(seen) | {"beta": np.log(light) + np.log(1 - light + 1e-3)}
+        return (upstream * outputs[output]).reshape(len(origins), -1).sum(axis=1)
+
+    for name, values in inputs.items():
+        nudge = rng.normal(size=values.shape)
+        above, below = (losses(**inputs | {name: values + h * nudge}) for h in (1e-7, -1e-7))
+        expected, slopes = (above - below) / 2e-7, (getattr(found, name) * nudge).sum(axis=1)
+        if name in ("density", "sh"):  # rays share these
+            expected, slopes = expected.sum(), slopes.sum()
+        # Rounding leaves about 1e-16 / 1e-7 of a loss that reaches 100.
+        assert_allclose(slopes, expected, rtol=1e-6, atol=1e-6, err_msg=name)
+
+
+def test_orthographic_rays_are_parallel():
+    camera = [[0, 0, -1, 5], [0, 1, 0, 6], [1, 0, 0, 7]]
+    origins, directions = reference.camera_rays(View(camera, 2, 4, 1, 0.5, 2, 2, orthographic=True))
+    assert_allclose(origins, [[5, 6, 6.75], [5, 6, 7.25], [5, 6.25, 6.75], [5, 6.25, 7.25]])
+    assert_allclose(directions, [[-1, 0, 0]] * 4)
+
+
+def test_codes_around_one_voxel():
+    links = np.full((4, 4, 8), -7)
+    links[0, 0, 0] = 0
+    assert reference.skip_codes(links)[0, 0].tolist() == [0, -1, -2, -2, -3, -3, -3, -3]
+    assert_array_equal(reference.distance_codes(links), -np.indices(links.shape).max(axis=0))
+    assert_array_equal(reference.dilate(links >= 0, 2), reference.distance_codes(links) >= -2)
+
+
+@pytest.mark.parametrize(("limit", "rows"), [(0, 48), (5, 6), (6, 6), (50, 48)])
+def test_resampling_keeps_the_densest_voxels_and_their_ties(limit, rows):
+    grid = replace(fog(), density=np.arange(64.0)[:, None] // 2)
+    kept = reference.resample(grid, (4, 4, 4), threshold=8, dilations=0, max_elements=limit)
+    assert_array_equal(kept.density, grid.density[-rows:])
+
+
+@pytest.fixture
+def golden(shared_data):
+    """Loads inputs and what svox2's kernels made of them in float32, which sets the tolerances."""
+
+    def load(name):
+        with np.load(shared_data / "golden/voxels" / f"{name}.npz") as file:
+            return {key: value if value.ndim else value.item() for key, value in file.items()}
+
+    return load
+
+
+def grid_of(case):
+    return Grid(case["links"], case["density"], case["sh"], case["center"], case["radius"])
+
+
+def views_of(case):
+    ndc = tuple(case["ndc"]) if "ndc" in case and case["ndc"][0] > 0 else None
+    lens = [*case["intrinsics"].tolist(), *case["size"].tolist()]
+    return [View(camera, *lens, ndc=ndc) for camera in case["c2w"].reshape(-1, 3, 4)]
+
+
+def assert_values(found, expected, tolerance=1e-4):
+    assert found.shape == expected.shape
+    assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def assert_norm(found, expected, tolerance):
+    assert found.shape == expected.shape
+    assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_svox2_dilation(golden, number):
+    case = golden(f"dilate_{number}")
+    assert_array_equal(reference.dilate(case["mask"]), case["out"])
+    assert_array_equal(reference.dilate(case["mask"], 2), case["out2"])
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_svox2_codes(golden, number):
+    case = golden(f"skip_{number}")
+    assert_array_equal(reference.skip_codes(case["links"]), case["out"])
+    assert_array_equal(reference.distance_codes(case["links"]), case["out_linf"])
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_svox2_max_weights(golden, number):
+    case = golden(f"weight_{number}")
+    names = "center", "radius", "step_size", "stop_thresh", "last_sample_opaque"
+    found = reference.max_weights(case["density"], views_of(case), **{n: case[n] for n in names})
+    assert_values(found, case["out"])
+
+
+@pytest.mark.parametrize("number", range(2))
+def test_svox2_cubemaps(golden, number):
+    case = golden(f"cubemap_{number}")
+    for name, equiangular in ("out_plain", False), ("out_eac", True):
+        found = reference.sample_cubemap(case["cubemap"], case["dirs"], equiangular=equiangular)
+        assert_values(found, case[name])
+
+
+def test_svox2_sampling(golden):
+    case = golden("sample_0")
+    density, sh = reference.sample(grid_of(case), case["points"])
+    assert_values(density, case["out_density"])
+    assert_values(sh, case["out_sh"])
+    d_density, d_sh = reference.sample_backward(
+        grid_of(case), case["points"], case["grad_out_density"], case["grad_out_sh"]
+    )
+    assert_norm(d_density, case["grad_density"], 1e-4)
+    assert_norm(d_sh, case["grad_sh"], 1e-4)
+
+
+@pytest.mark.parametrize("number", [0, 1, 2, 3, 5])  # 4 has a background of spheres
+def test_svox2_rendering(golden, number):
+    case = golden(f"render_{number}")
+    names = "step_size", "sigma_thresh", "stop_thresh", "near_clip", "last_sample_opaque"
+    options = Options(background=[case["background_brightness"]] * 3, **{n: case[n] for n in names})
+    grid, rays = grid_of(case), (case["origins"], case["dirs"])
+    seen = render_rays(grid, *rays, options)
+    assert_values(seen.color, case["rgb"])
+    assert_values(seen.depth, case["depth"])
+    image = render_rays(grid, *reference.camera_rays(*views_of(case)), options).color
+    assert_values(image, case["image"].reshape(-1, 3))
+
+    if "target" in case:
+        weights = {name: case[name] for name in ("lambda_beta", "lambda_sparsity")}
+        found = reference.loss_gradients(grid, *rays, case["target"], options, **weights)
+        assert_array_equal(found.touched, case["touched"])
+    else:
+        found = render_rays_backward(grid, *rays, options, color=case["grad_rgb"])
+    assert_norm(found.sh, case["grad_sh"], 1e-3)
+    if not options.last_sample_opaque:  # where svox2's is rounding noise
+        assert_norm(found.density, case["grad_density"], 1e-3)
+
+
+def test_svox2_lego(golden):
+    saved, case = golden("lego_64"), golden("lego_64_views")
+    grid = grid_of(saved | {"density": saved["density_data"], "sh": saved["sh_data"]})
+    for view, image in zip(views_of(case), case["images"], strict=True):
+        found = render_rays(grid, *reference.camera_rays(view)).color
+        assert_values(found, image.reshape(-1, 3), 2e-4)
+
+
+@pytest.mark.parametrize("number", range(2))
+@pytest.mark.parametrize("name", ["density", "sh"])
+def test_svox2_total_variation(golden, number, name):
+    case = golden(f"tv_{number}")
+    gradient, touched = reference.tv_gradient(
+        case["links"], case[name], case["cells"], weight=case["scale"], ignore_empty=name == "sh"
+    )
+    assert_norm(gradient, case[f"grad_{name}"], 1e-5)
+    assert_array_equal(touched, case[f"touched_{name}"])
+
+
+def test_svox2_rmsprop(golden):
+    case, names = golden("rmsprop_0"), ("data", "rms", "grad")
+    settings = {"rate": case["lr"], "beta": case["beta"], "epsilon": case["eps"]}
+    found = rmsprop(*(case[name] for name in names), case["touched"], **settings)
+    for name, values in zip(names, found, strict=True):
+        assert_norm(values, case[f"out_{name}"], 1e-5)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_svox2_resampling(golden, number):
+    case = golden(f"resample_{number}")
+    by_weight = "weight_thresh" in case
+    found = reference.resample(
+        grid_of(case),
+        case["out_links"].shape,
+        threshold=case["weight_thresh" if by_weight else "sigma_thresh"],
+        views=views_of(case) if by_weight else None,
+        dilations=case["dilate"],
+        max_elements=case["max_elements"],
+    )
+    assert_array_equal(found.links, case["out_links"])
+    assert_values(found.density, case["out_density"])
+    assert_values(found.sh, case["out_sh"])
