@@ -1,0 +1,81 @@
+"""A voxel grid in NumPy arrays: what the files hold."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.voxels.options import Options, Triple, box
+
+MAX_SIDE = 16384
+SH_COLUMNS = (3, 12, 27)  # three channels of 1, 4 or 9 basis functions
+
+
+@dataclass(frozen=True, eq=False)
+class HostGrid:
+    """A grid that fills the box `center ± radius`. Making one checks it.
+
+    `links` is int32 [X, Y, Z]. A negative link is empty, and any other is a row of `density`
+    [M, 1] and `sh` [M, 3B]. Rows are in any order, and may be shared or unused. They are finite,
+    and held as float32.
+    """
+
+    links: NDArray[np.int32]
+    density: NDArray[np.float32]
+    sh: NDArray[np.float32]
+    center: Triple
+    radius: Triple
+    options: Options
+
+    def __post_init__(self) -> None:
+        links = np.asarray(self.links)
+        if links.dtype.name != "int32" or links.ndim != 3:
+            raise ValueError(f"links must be int32 [X, Y, Z], got {_describe(links)}")
+        check_shape(links.shape)
+        density = _rows(self.density, "density", (1,))
+        sh = _rows(self.sh, "sh", SH_COLUMNS)
+        if len(sh) != len(density):
+            raise ValueError(f"sh must have the {len(density)} rows of density, got {len(sh)}")
+        if links.max() >= len(density):
+            raise ValueError(f"links must be below the {len(density)} rows, got {links.max()}")
+        if not isinstance(self.options, Options):
+            raise TypeError(f"options must be an Options, got {self.options!r}")
+        center, radius = box(self.center, self.radius)
+        fields = {
+            "links": np.ascontiguousarray(links, np.int32),
+            "density": density,
+            "sh": sh,
+            "center": center,
+            "radius": radius,
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Require a grid that can be interpolated, and whose voxels an int32 can number."""
+    if len(shape) != 3 or not all(isinstance(n, int) and 2 <= n <= MAX_SIDE for n in shape):
+        raise ValueError(f"a grid must have three sides from 2 to {MAX_SIDE}, got {list(shape)}")
+    if math.prod(shape) >= 2**31:
+        raise ValueError(f"a grid must have fewer than 2^31 voxels, got {list(shape)}")
+
+
+def _rows(values: NDArray[Any], name: str, columns: tuple[int, ...]) -> NDArray[np.float32]:
+    values = np.asarray(values)
+    if values.dtype.kind != "f" or values.ndim != 2 or values.shape[1] not in columns:
+        shapes = " or ".join(f"[M, {count}]" for count in columns)
+        raise ValueError(f"{name} must be floats {shapes}, got {_describe(values)}")
+    with np.errstate(over="ignore"):
+        rows = np.ascontiguousarray(values, np.float32)
+    # A NaN shows in the extremes too, and finding them allocates nothing.
+    if not np.isfinite([rows.min(initial=0), rows.max(initial=0)]).all():
+        row, column = np.unravel_index(np.isfinite(rows).argmin(), rows.shape)
+        raise ValueError(f"{name} must be finite, got {rows[row, column]} in row {row}")
+    return rows
+
+
+def _describe(array: NDArray[Any]) -> str:
+    return f"{array.dtype} {list(array.shape)}"

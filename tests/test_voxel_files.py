@@ -1,0 +1,346 @@
+import io
+import json
+import pickle
+import re
+import tracemalloc
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+
+from lightkiln.container import Format
+from lightkiln.voxels.options import Options
+from lightkiln.voxels.storage import (
+    DEFAULT_PRECISION,
+    HostGrid,
+    pack_mask,
+    read,
+    unpack_mask,
+    write,
+)
+
+STORED = Path(__file__).parent / "data"
+OPTIONS = Options(0.7, 1e-3, 1e-4, 0.1, (0.1, 0.2, 0.3), True, (1.5, 2.1))
+
+
+def make_grid(shape=(5, 6, 7), rows=90, functions=9):
+    """Its rows are shuffled, and some are shared or unused."""
+    rng = np.random.default_rng(0)
+    links = rng.integers(-rows // 2 - 1, rows, shape, np.int32)
+    density = rng.normal(size=(rows, 1)) * 10 ** rng.uniform(-4, 4, (rows, 1))
+    sh = rng.normal(0, 0.3, (rows, 3 * functions))
+    return HostGrid(links, density, sh, (0.1, -2, 1e6 + 0.1), (1, 0.7, 1.3), OPTIONS)
+
+
+def voxels(grid):
+    """Occupancy, and the density and sh of occupied voxels in C order."""
+    occupied = grid.links >= 0
+    return occupied, grid.density[grid.links[occupied]], grid.sh[grid.links[occupied]]
+
+
+def reloaded(grid, path, **keywords):
+    write(path, grid, **keywords)
+    return read(path)
+
+
+def contents(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys() if name != "crc32"}  # noqa: SIM118
+        return json.loads(file.metadata()["lightkiln"]), tensors
+
+
+def checkpoint(path, save=np.savez, **changes):
+    """As svox2 writes it. A change of None leaves an array out."""
+    grid = make_grid()
+    arrays = {
+        "radius": np.float32([1, 2, 3]),
+        "center": np.float32([4, 5, 6]),
+        "links": grid.links,
+        "density_data": grid.density,
+        "sh_data": grid.sh.astype(np.float16),
+        "basis_type": 1,
+    }
+    save(path, **{name: array for name, array in (arrays | changes).items() if array is not None})
+    return path
+
+
+def peak_memory_of_refusal(path, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=cause):
+            read(path)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("precision", [0, None])
+@pytest.mark.parametrize("functions", [1, 4, 9])
+def test_exact_files_keep_every_bit(precision, functions, tmp_path):
+    grid = make_grid(functions=functions)
+    grid.sh[::2, :3] = -0.0, 1e-45, -3.4e38
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
+    assert [a.tobytes() for a in voxels(loaded)] == [a.tobytes() for a in voxels(grid)]
+    assert (loaded.center, loaded.radius, loaded.options) == (grid.center, grid.radius, OPTIONS)
+    assert loaded.links[grid.links >= 0].tolist() == list(range(len(loaded.sh)))
+    assert (loaded.links[grid.links < 0] == -1).all()
+
+
+@pytest.mark.parametrize("precision", [1e-4, DEFAULT_PRECISION, 0.1])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_errors_are_as_documented_in_any_units(precision, scale, tmp_path):
+    grid = make_grid()
+    grid = replace(grid, density=grid.density / scale, radius=np.multiply(grid.radius, scale))
+    grid.sh[::9, 5] = 100
+    grid.sh[1::9], grid.density[1::9] = 0, 0
+    occupied, density, sh = voxels(grid)
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
+    np.testing.assert_array_equal(loaded.links >= 0, occupied)
+    assert abs(loaded.sh - sh).max() <= 0.86 * precision
+    assert np.std(loaded.sh - sh) < 0.3 * precision
+    knee = 0.01 / (2 * scale / 5)
+    # The allowance is for the curvature of sinh across half a step.
+    assert (abs(loaded.density - density) <= 1.1 * precision * np.hypot(density, knee)).all()
+    assert not loaded.density[density == 0].any()
+    assert not loaded.sh[density[:, 0] == 0].any()
+
+
+@pytest.mark.parametrize("precision", [1e-6, DEFAULT_PRECISION, 1])
+def test_the_largest_densities_stay_finite(precision, tmp_path):
+    grid = make_grid()
+    grid.density[::2], grid.density[1::2] = np.finfo(np.float32).max, np.finfo(np.float32).min
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
+    np.testing.assert_allclose(loaded.density / voxels(grid)[1], 1, rtol=2.1 * precision)
+
+
+def test_saving_again_loses_nothing(tmp_path):
+    once = reloaded(make_grid(), tmp_path / "once.lkv")
+    write(tmp_path / "twice.lkv", once)
+    assert (tmp_path / "twice.lkv").read_bytes() == (tmp_path / "once.lkv").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["grid.lkv", "grid.npz"])
+@pytest.mark.parametrize("precision", [0, DEFAULT_PRECISION])
+def test_empty_grids_work(name, precision, tmp_path):
+    loaded = reloaded(make_grid(rows=0, functions=4), tmp_path / name, precision=precision)
+    assert (loaded.density.shape, loaded.sh.shape) == ((0, 1), (0, 12))
+    np.testing.assert_array_equal(loaded.links, np.full((5, 6, 7), -1))
+
+
+@pytest.mark.parametrize("precision", [0, 1e-5, DEFAULT_PRECISION])
+@pytest.mark.parametrize("rows", [0, 1, 65535, 65536, 65537])
+def test_the_manual_decodes_a_file(precision, rows, tmp_path):
+    manual = (Path(__file__).parents[1] / "docs" / "file-formats.md").read_text("utf-8")
+    names = {}
+    exec(re.search(r"## Voxels: \.lkv.*?```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    grid = make_grid((41, 41, 41), rows, 1)
+    grid.links.flat = np.arange(41**3) - (41**3 - rows)
+    grid.density.sort(axis=0)  # smooth, so that differences are stored
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
+    np.testing.assert_allclose(loaded.sh, grid.sh, rtol=0, atol=precision)
+    decoded = names["decode"](*contents(tmp_path / "grid.lkv"))
+    for ours, theirs in zip(voxels(loaded), decoded, strict=True):
+        # A matrix product may sum in any order.
+        np.testing.assert_allclose(ours, theirs, rtol=2e-7, atol=1e-15)
+
+
+def test_version_1_still_opens():
+    grid = read(STORED / "voxels-v1.lkv")
+    assert grid.links.ravel().tolist() == [-1, 0, 1, -1, 2, 3, -1, 4, 5, -1, 6, 7]
+    assert (grid.links.shape, grid.center, grid.radius) == ((2, 3, 2), (1, 2, 3), (0.5, 1, 2))
+    assert grid.options == OPTIONS
+    # The file has a precision of 0.001.
+    np.testing.assert_allclose(grid.density[:, 0], [-50, 0, 0.5, 1, 2, 30, 400, 5e6], rtol=1.1e-3)
+    np.testing.assert_allclose(grid.sh, np.sin(np.arange(96).reshape(8, 12) ** 2), atol=1e-3)
+
+
+def test_a_real_checkpoint_opens_and_shrinks(shared_data, tmp_path):
+    grid = read(shared_data / "golden" / "voxels" / "lego_64.npz")
+    assert (grid.links.shape, grid.sh.shape, grid.radius) == ((64,) * 3, (27649, 27), (1, 1, 1))
+    write(tmp_path / "lego.lkv", grid, precision=0.02)
+    assert (tmp_path / "lego.lkv").stat().st_size < 10 * 27649
+
+
+@pytest.mark.parametrize("name", ["grid.npz", "grid.NPZ"])
+def test_checkpoints_have_the_layout_of_svox2(name, tmp_path):
+    grid = make_grid()
+    write(tmp_path / name, grid)
+    expected = {
+        "radius": np.float32(grid.radius),
+        "center": np.float32(grid.center),
+        "links": grid.links,
+        "density_data": grid.density,
+        "sh_data": grid.sh.astype(np.float16),
+        "basis_type": np.array(1),
+    }
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    with np.load(tmp_path / name) as stored:
+        assert stored.files == list(expected)
+        for key, array in expected.items():
+            np.testing.assert_array_equal(stored[key], array, strict=True)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_checkpoints_open(save, tmp_path):
+    grid = make_grid()
+    loaded = read(checkpoint(tmp_path / "grid.npz", save, links=np.asfortranarray(grid.links)))
+    np.testing.assert_array_equal(loaded.links, grid.links, strict=True)
+    np.testing.assert_array_equal(loaded.density, grid.density, strict=True)
+    np.testing.assert_array_equal(loaded.sh, np.float32(np.float16(grid.sh)), strict=True)
+    assert (loaded.center, loaded.radius, loaded.options) == ((4, 5, 6), (1, 2, 3), Options())
+    assert loaded.links.flags.c_contiguous
+
+
+def test_old_checkpoints_open_with_defaults(tmp_path):
+    grid = make_grid()
+    np.savez(tmp_path / "old.npz", links=grid.links, data=np.hstack([grid.density, grid.sh]))
+    loaded = read(tmp_path / "old.npz")
+    np.testing.assert_equal(voxels(loaded), voxels(grid))
+    assert (loaded.center, loaded.radius) == ((0, 0, 0), (1, 1, 1))
+
+
+@pytest.mark.parametrize(("written", "renamed"), [("a.npz", "b.lkv"), ("a", "b.npz")])
+def test_reading_goes_by_content(written, renamed, tmp_path):
+    write(tmp_path / written, make_grid())
+    assert read((tmp_path / written).rename(tmp_path / renamed)).links.shape == (5, 6, 7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"basis_type": 4}, "learned basis"),
+        ({"basis_type": 255}, "learned basis"),
+        ({"background_data": np.zeros((1, 2, 4), np.float32)}, "background.*not supported"),
+        ({"links": None}, "not an svox2 checkpoint: it has no links"),
+        ({"sh_data": None}, "no sh_data"),
+        ({"links": np.full((2, 2, 2), 90, np.int32)}, "below the 90 rows, got 90"),
+        ({"links": np.zeros((2, 2, 2), np.int64)}, "links must be int32.*int64"),
+        ({"links": np.zeros((2, 2), np.int32)}, "three sides"),
+        ({"links": np.zeros((2, 1, 2), np.int32)}, "from 2 to 16384"),
+        ({"links": np.zeros((2, 16385, 2), np.int32)}, "from 2 to 16384"),
+        ({"links": np.array([{}])}, "links is a pickle"),
+        ({"density_data": np.full((90, 1), np.nan)}, "density must be finite"),
+        ({"density_data": np.full((90, 1), 1e300)}, "density must be finite"),
+        ({"density_data": np.zeros(90)}, r"density must be floats \[M, 1\]"),
+        ({"sh_data": np.full((90, 3), -np.inf)}, "sh must be finite"),
+        ({"sh_data": np.zeros((90, 48))}, r"sh must be floats.*\[90, 48\]"),
+        ({"sh_data": np.zeros((90, 3), np.int8)}, "sh must be floats.*int8"),
+        ({"sh_data": np.zeros((89, 3))}, "90 rows of density"),
+        ({"data": np.zeros(4)}, "data must be"),
+        ({"radius": np.zeros(3)}, "radius must be"),
+        ({"radius": np.ones((3, 1))}, "radius must be"),
+        ({"radius": "big"}, "radius must hold numbers"),
+        ({"center": np.full(3, np.nan)}, "center must be"),
+    ],
+)
+def test_bad_checkpoints_are_named(changes, cause, tmp_path):
+    with pytest.raises(ValueError, match=rf"grid\.npz: .*{cause}"):
+        read(checkpoint(tmp_path / "grid.npz", **changes))
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize(
+    ("side", "zip_agrees", "cause"),
+    [(1000, False, "links claims"), (1000, True, "links claims"), (2048, False, r"2\^31")],
+)
+def test_false_sizes_allocate_nothing(compression, side, zip_agrees, cause, tmp_path):
+    header = io.BytesIO()
+    fields = {"descr": "<i4", "fortran_order": False, "shape": (side,) * 3}
+    np.lib.format.write_array_header_1_0(header, fields)
+    with zipfile.ZipFile(tmp_path / "grid.npz", "w", compression) as archive:
+        archive.writestr("links.npy", header.getvalue())
+        if zip_agrees:
+            archive.getinfo("links.npy").file_size += 4 * side**3
+    assert peak_memory_of_refusal(tmp_path / "grid.npz", cause) < 1e6
+
+
+@pytest.mark.parametrize(
+    ("fields", "arrays", "cause"),
+    [
+        ({"shape": [1000] * 3}, {}, "mask has 27 bytes"),
+        ({"shape": [2048] * 3}, {}, r"2\^31"),
+        ({"shape": [2, 2, 2]}, {}, "holds more"),
+        ({"shape": [99] * 3}, {"occupancy": pack_mask(np.ones(99**3, bool))}, "970299 rows"),
+        ({}, {"occupancy": pack_mask(np.ones(210, bool))}, "does not hold 210 values"),
+        ({}, {"streams": np.zeros(3, np.uint8)}, "does not hold"),
+        ({}, {"lengths": np.zeros(28, np.float32)}, "lengths must be uint32"),
+        ({}, {"basis": np.full((27, 27), np.inf)}, "sh must be finite"),
+        ({}, {"basis": np.eye(3)}, "basis must be"),
+        ({"basis_functions": 16}, {}, "1, 4 or 9"),
+        ({"quantization": {}}, {}, "header is damaged"),
+        ({"version": 2}, {}, "upgrade"),
+        ({"options": {"fog": 1}}, {}, "fog.*upgrade"),
+        ({}, {"background": np.zeros(4)}, "background.*upgrade"),
+    ],
+)
+def test_inconsistent_and_newer_files_are_named(fields, arrays, cause, tmp_path):
+    path = tmp_path / "grid.lkv"
+    write(path, make_grid())
+    header, tensors = contents(path)
+    Format("lightkiln.voxels", 1, "").write(path, header | fields, tensors | arrays)
+    assert peak_memory_of_refusal(path, rf"grid\.lkv: .*{cause}") < 5e6
+
+
+@pytest.mark.parametrize("kind", ["compact", "stored", "deflated"])
+def test_damage_is_named_or_harmless(kind, tmp_path):
+    path = tmp_path / "grid.npz"
+    if kind == "compact":
+        write(path := tmp_path / "grid.lkv", make_grid())
+    else:
+        checkpoint(path, np.savez if kind == "stored" else np.savez_compressed)
+    data, expected = path.read_bytes(), voxels(read(path))
+    for place in range(0, len(data), 37):
+        path.write_bytes(data[:place])
+        with pytest.raises(ValueError, match=r"cannot load .*grid"):
+            read(path)
+        path.write_bytes(data[:place] + bytes([data[place] ^ 0x81]) + data[place + 1 :])
+        try:
+            outcome = voxels(read(path))
+        except ValueError:
+            continue
+        np.testing.assert_equal(outcome, expected)
+
+
+def test_a_damaged_name_does_not_become_a_default(tmp_path):
+    path = checkpoint(tmp_path / "grid.npz")
+    path.write_bytes(b"radiux".join(path.read_bytes().rsplit(b"radius", 1)))
+    with pytest.raises(ValueError, match="damaged"):
+        read(path)
+
+
+def test_foreign_and_missing_files_are_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"grid\.npz"):
+        read(tmp_path / "grid.npz")
+    (tmp_path / "grid.npz").write_bytes(pickle.dumps({"links": [1, 2, 3]}))
+    for path in (tmp_path / "grid.npz", STORED / "spheres-v1.lks"):
+        with pytest.raises(ValueError, match="not a lightkiln voxel grid"):
+            read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "coefficient", "precision", "cause"),
+    [
+        ("grid.npz", 65520, 0.02, "float16"),
+        ("grid.lkv", 1e12, 0.02, "precision of 0"),
+        ("grid.lkv", 0, -1, "precision"),
+        ("grid.lkv", 0, np.nan, "precision"),
+    ],
+)
+def test_a_refused_write_keeps_the_old_file(name, coefficient, precision, cause, tmp_path):
+    grid = make_grid()
+    grid.sh[:, 1] = coefficient
+    (tmp_path / name).write_text("old")
+    with pytest.raises(ValueError, match=cause):
+        write(tmp_path / name, grid, precision=precision)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("shape", [(0,), (7,), (8,), (9,), (3, 5, 7)])
+def test_masks_unpack_as_they_were(shape):
+    mask = np.asfortranarray(np.random.default_rng(0).random(shape) < 0.5)
+    np.testing.assert_array_equal(unpack_mask(pack_mask(mask), shape), mask, strict=True)
+    with pytest.raises(ValueError, match="cut short"):
+        unpack_mask(pack_mask(mask)[:-1], shape)
