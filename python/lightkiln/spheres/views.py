@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lightkiln.camera import Camera
 from lightkiln.devices import device_number
-from lightkiln.metrics import psnr
+from lightkiln.metrics import over_background, psnr
 from lightkiln.spheres.cloud import Cloud
 from lightkiln.spheres.rendering import render
 from lightkiln.tensors import upload
@@ -49,8 +49,7 @@ def score(
     color: NDArray[np.float32], image: NDArray[np.uint8], background: Sequence[float]
 ) -> float:
     """PSNR, with a peak of 1, against an RGBA image laid over `background`."""
-    alpha = image[..., 3:] / 255
-    truth = image[..., :3] / 255 * alpha + np.asarray(background) * (1 - alpha)
+    truth = over_background(image, background)
     return psnr(float(np.square(color.clip(0, 1) - truth).mean()))
 
 
