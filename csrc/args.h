@@ -7,6 +7,9 @@
 enum { LK_MAX_ARGS = 20, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
 
 #define LK_TYPE(dtype) (1u << (dtype))
+#define F32 LK_TYPE(LK_FLOAT32)
+#define INT32 LK_TYPE(LK_INT32)
+#define BYTES LK_TYPE(LK_UINT8)
 #define LK_IMAGE_TYPES                                                                             \
     (LK_TYPE(LK_UINT8) | LK_TYPE(LK_UINT16) | LK_TYPE(LK_FLOAT16) | LK_TYPE(LK_FLOAT32))
 
@@ -18,6 +21,7 @@ enum {
     LK_STRIDED = 8,  /* any strides; for inputs only */
     LK_BATCHED = 16, /* the first axis may be absent; it is then added, with size 1 and stride 0 */
     LK_BROADCAST = 32, /* likewise all axes but the last */
+    LK_IN_PLACE = 64,  /* an output that may be the first argument itself, which has its layout */
 };
 
 /* A fixed size, or a name that must mean one size throughout a call. */

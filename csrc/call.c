@@ -165,7 +165,9 @@ static int check_tensors(lk_call *call) {
     }
     for (int i = 0; i < call->count; i++) {
         for (int other = 0; is_output(call, i) && other < call->count; other++) {
-            if (other != i && call->tensors[other].object &&
+            const bool in_place = other == 0 && (call->args[i].flags & LK_IN_PLACE) &&
+                                  call->tensors[i].data == call->tensors[0].data;
+            if (other != i && !in_place && call->tensors[other].object &&
                 lk_check_apart(&call->tensors[i], &call->tensors[other], call->args[other].name) <
                     0) {
                 return blame(call, call->args[i].name);

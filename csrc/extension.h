@@ -35,5 +35,9 @@ int lk_add_pulsar(PyObject *module);
 int lk_add_spheres(PyObject *module);
 int lk_add_system(PyObject *module);
 int lk_add_textures(PyObject *module);
+int lk_add_voxel_rays(PyObject *module);
+int lk_add_voxel_sampling(PyObject *module);
+int lk_add_voxel_training(PyObject *module);
+int lk_add_voxel_volumes(PyObject *module);
 
 #endif

@@ -23,11 +23,15 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
     if (PyArray_ImportNumPyAPI() < 0 || lk_prepare_tensors() < 0) {
         return NULL;
     }
+    static int (*const parts[])(PyObject *) = {
+        lk_add_array,          lk_add_system,     lk_add_textures,
+        lk_add_spheres,        lk_add_pulsar,     lk_add_voxel_volumes,
+        lk_add_voxel_sampling, lk_add_voxel_rays, lk_add_voxel_training};
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (lk_add_array(module) < 0 || lk_add_system(module) < 0 || lk_add_textures(module) < 0 ||
-         lk_add_spheres(module) < 0 || lk_add_pulsar(module) < 0)) {
-        Py_CLEAR(module);
+    for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++) {
+        if (parts[i](module) < 0) {
+            Py_CLEAR(module);
+        }
     }
     return module;
 }

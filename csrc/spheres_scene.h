@@ -6,9 +6,6 @@
 
 #include "spheres/spheres.h"
 
-#define F32 LK_TYPE(LK_FLOAT32)
-#define INT32 LK_TYPE(LK_INT32)
-#define BYTES LK_TYPE(LK_UINT8)
 #define LK_SPHERE_DIMS LK_NAMED("B"), LK_NAMED("N")
 
 enum { LK_CENTERS, LK_RADII, LK_FEATURES, LK_OPACITY, LK_BACKGROUND, LK_SCENE_ARGS };

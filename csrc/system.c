@@ -1,5 +1,5 @@
 /* What the machine offers: instruction sets, threads and GPUs, and a GPU stopwatch. */
-#include "extension.h"
+#include "call.h"
 
 #include "core/dispatch.h"
 #include "core/gpu.h"
@@ -115,7 +115,24 @@ static PyObject *time_on_gpu(PyObject *Py_UNUSED(module), PyObject *args) {
     return times;
 }
 
+static PyObject *zero(PyObject *Py_UNUSED(module), PyObject *args) {
+    static const lk_arg table[] = {{"tensor",
+                                    LK_TYPE(LK_DTYPE_COUNT) - 1,
+                                    {LK_NAMED("A"), LK_NAMED("B"), LK_NAMED("C")},
+                                    LK_OUTPUT | LK_BROADCAST}};
+    PyObject *tensors, *stream;
+    lk_call call = {.name = "zero", .args = table, .count = 1};
+    if (!PyArg_ParseTuple(args, "OO", &tensors, &stream) ||
+        lk_call_begin(&call, tensors, stream) < 0) {
+        return NULL;
+    }
+    const lk_tensor *t = call.tensors;
+    const size_t bytes = t->shape[0] * t->shape[1] * t->shape[2] * (t->type.bits / 8);
+    return lk_call_end(&call, bytes ? lk_zero(t->data, bytes, call.target) : LK_OK);
+}
+
 static PyMethodDef functions[] = {
+    {"zero", zero, METH_VARARGS, NULL},
     {"cpu_state", cpu_state, METH_NOARGS, NULL},
     {"configure_cpu", configure_cpu, METH_VARARGS, NULL},
     {"cuda_state", cuda_state, METH_NOARGS, NULL},

@@ -4,8 +4,6 @@
 
 #include "textures/textures.h"
 
-#define F32 LK_TYPE(LK_FLOAT32)
-#define BYTES LK_TYPE(LK_UINT8)
 #define IMAGE_DIMS {LK_NAMED("H"), LK_NAMED("W"), LK_NAMED("C")}
 #define FINE_DIMS {LK_NAMED("H/4"), LK_NAMED("W/4"), LK_NAMED("F")}
 #define COARSE_DIMS {LK_NAMED("H/8"), LK_NAMED("W/8"), LK_NAMED("G")}

@@ -116,3 +116,82 @@ def pulsar_prepare(
 def pulsar_pull_back(
     tensors: tuple[Any, ...], settings: Sequence[Any], right_handed: bool, rotate_eye: bool, /
 ) -> None: ...
+
+# Clears one tensor of up to three axes.
+def zero(tensors: tuple[Any], stream: Any, /) -> None: ...
+
+# `tensors` follows the tables in csrc/voxels_*.c. `box` is (center, radius); `march` and `view`
+# come from voxels/field.py; `sizes` is (rays, slices, records).
+RUN_VOXELS: int
+MAX_ROUND: int
+
+def voxels_dilate(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
+def voxels_codes(tensors: tuple[Any, ...], stream: Any, exact: bool, /) -> None: ...
+def voxels_occupancy(tensors: tuple[Any, ...], stream: Any, operation: str, /) -> None: ...
+def voxels_number(tensors: tuple[Any, ...], stream: Any, threshold: float = ..., /) -> None: ...
+def voxels_list(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
+def voxels_check(tensors: tuple[Any, ...], stream: Any, box: Any, /) -> None: ...
+
+# Bytes for skip codes and distance codes, of an occupancy, and for finding one.
+def voxels_workspaces(shape: Sequence[int], /) -> tuple[int, int, int, int]: ...
+def voxels_sample(
+    tensors: tuple[Any, ...], stream: Any, box: Any, lattice: Sequence[int] = ..., /
+) -> None: ...
+def voxels_dense(tensors: tuple[Any, ...], stream: Any, box: Any, /) -> None: ...
+def voxels_sample_backward(
+    tensors: tuple[Any, ...], stream: Any, box: Any, deterministic: bool, /
+) -> None: ...
+def voxels_cubemap(tensors: tuple[Any, ...], stream: Any, equiangular: bool, /) -> None: ...
+def voxels_frame(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    box: Any,
+    march: Any,
+    view: Any,
+    index: int,
+    views: int,
+    /,
+) -> None: ...
+def voxels_weights(
+    tensors: tuple[Any, ...], stream: Any, box: Any, march: Any, view: Any, /
+) -> None: ...
+def voxels_rays(tensors: tuple[Any, ...], stream: Any, box: Any, march: Any, /) -> None: ...
+def voxels_rays_backward(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    box: Any,
+    march: Any,
+    beta: float,
+    sparsity: float,
+    deterministic: bool,
+    /,
+) -> None: ...
+def voxels_variation(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    box: Any,
+    density_weight: float,
+    sh_weight: float,
+    deterministic: bool,
+    /,
+) -> None: ...
+def voxels_rmsprop(
+    tensors: tuple[Any, ...], stream: Any, rate: float, decay: float, epsilon: float, /
+) -> None: ...
+def voxels_fit(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    box: Any,
+    march: Any,
+    sizes: tuple[int, int, int],
+    method: tuple[Any, ...],
+    seed: int,
+    first_ray: int,
+    first_step: int,
+    steps: int,
+    schedule: NDArray[np.float32],
+    /,
+) -> None: ...
+def voxels_fit_workspace(
+    shape: Sequence[int], rows: int, sizes: tuple[int, int, int], /
+) -> int: ...

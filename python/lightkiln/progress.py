@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Progress:
     psnr: float  # in dB with a peak of 1, on the batches since the last report
     seconds: float
     skipped_steps: int  # steps whose gradient was not finite
+    snapshot: Callable[[], Any] | None = None  # voxels: the grid so far, which training changes
 
 
 Reporter: TypeAlias = Callable[[Progress], object]

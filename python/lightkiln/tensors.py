@@ -74,6 +74,15 @@ def allocator(
     return partial(empty, device=device_of(like, "the tensor"), stream=stream)
 
 
+def zeros(
+    like: Tensor, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream = None
+) -> Tensor:
+    """Zeros of one to three axes, in the framework of `like` and on its device."""
+    tensor = allocator(like, stream)(shape, dtype)
+    _native.zero((tensor,), stream)
+    return tensor
+
+
 @cache  # a NumPy dtype takes microseconds to spell its name
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name)

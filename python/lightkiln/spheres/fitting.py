@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.devices import CPU, device_number
+from lightkiln.framing import pixel_size
 from lightkiln.metrics import psnr
 from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
@@ -128,7 +129,7 @@ def _cloud(
 
 def _lengths(scene: Scene, rows: _Rows, background: _Rows) -> Lengths:
     near, far = _cloud(rows, 1, None, None, background).depth_range(scene.cameras)
-    pixel = seeding.pixel_size(scene, np.median(rows[:, _CENTER], axis=0))
+    pixel = pixel_size(scene, np.median(rows[:, _CENTER], axis=0))
     # Spheres wander, and the result is also seen from other places.
     return Lengths(float(np.median(rows[:, _RADIUS])), pixel, near / 4, far + (far - near) / 4)
 

@@ -3,40 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.framing import packed_cameras, viewed_cube
 from lightkiln.scene import Scene
 
 _DRAWS_PER_SPHERE = 400  # give up on a hull thinner than this share of the searched cube
 _ROUND = 1 << 18
 
 
-def _cameras(scene: Scene) -> NDArray[np.float64]:
-    return np.array([camera.packed for camera in scene.cameras])
-
-
-def focus_of(scene: Scene) -> NDArray[np.float64]:
-    """The point nearest to all optical axes."""
-    poses = _cameras(scene)[:, :12].reshape(-1, 3, 4)
-    eyes, axes = poses[..., 3], poses[..., 2]
-    across = np.eye(3) - axes[:, :, None] * axes[:, None]
-    if np.linalg.eigvalsh(across.mean(axis=0))[0] > 1e-3:
-        focus = np.linalg.solve(across.sum(axis=0), np.einsum("vij,vj->i", across, eyes))
-        if np.median(np.einsum("vi,vi->v", focus - eyes, axes)) > 0:
-            return np.asarray(focus, np.float64)
-    raise ValueError("fit: the cameras do not look at a common point; pass start=, a point cloud")
-
-
-def pixel_size(scene: Scene, point: NDArray[np.floating]) -> float:
-    """The median size of a pixel at `point`."""
-    cameras = _cameras(scene)
-    distances = np.linalg.norm(cameras[:, 3:12:4] - point, axis=1)
-    return float(np.median((1 if scene.cameras[0].orthographic else distances) / cameras[:, 12]))
-
-
 def inside_silhouettes(points: NDArray[np.float32], scene: Scene) -> NDArray[np.float32]:
     """The points that half the views or more contain, and that none shows as transparent."""
     misses = np.zeros(len(points), np.int32)
     for packed, camera, image in zip(
-        _cameras(scene).astype(np.float32), scene.cameras, scene.images, strict=True
+        packed_cameras(scene).astype(np.float32), scene.cameras, scene.images, strict=True
     ):
         pose = packed[:12].reshape(3, 4)
         local = np.einsum("ni,ij->jn", points - pose[:, 3], pose[:, :3])
@@ -57,8 +35,7 @@ def random_start(
     scene: Scene, count: int, random: np.random.Generator
 ) -> tuple[NDArray[np.float32], float]:
     """Up to `count` centres spread through the visual hull, and a radius at which they fill it."""
-    focus = focus_of(scene)
-    half = 0.55 * max(scene.cameras[0].size) * pixel_size(scene, focus)
+    focus, half = viewed_cube(scene, "pass start=, a point cloud")
     found, drawn = np.empty((0, 3), np.float32), 0
     while len(found) < count and drawn < _DRAWS_PER_SPHERE * count:
         batch = min(_ROUND, 16 * count)

@@ -1,1 +1,49 @@
 """Sparse voxel radiance fields, after Fridovich-Keil, Yu et al.'s Plenoxels (2022)."""
+
+from lightkiln.voxels.field import Gradients, zero_gradients
+from lightkiln.voxels.fitting import estimate_memory, fit
+from lightkiln.voxels.grid import Grid, load
+from lightkiln.voxels.options import Options
+from lightkiln.voxels.recipe import Recipe, Stage, default_recipe, svox2_recipe
+from lightkiln.voxels.rendering import Rendering, render, render_rays, render_rays_backward
+from lightkiln.voxels.resampling import prune, resample
+from lightkiln.voxels.sampling import (
+    Samples,
+    dense_density,
+    sample,
+    sample_backward,
+    sample_cubemap,
+)
+from lightkiln.voxels.updates import rmsprop, total_variation_backward
+from lightkiln.voxels.volumes import dilate, distance_codes, max_weights, skip_codes
+
+__all__ = [
+    "Gradients",
+    "Grid",
+    "Options",
+    "Recipe",
+    "Rendering",
+    "Samples",
+    "Stage",
+    "default_recipe",
+    "dense_density",
+    "dilate",
+    "distance_codes",
+    "estimate_memory",
+    "fit",
+    "load",
+    "max_weights",
+    "prune",
+    "render",
+    "render_rays",
+    "render_rays_backward",
+    "resample",
+    "rmsprop",
+    "sample",
+    "sample_backward",
+    "sample_cubemap",
+    "skip_codes",
+    "svox2_recipe",
+    "total_variation_backward",
+    "zero_gradients",
+]

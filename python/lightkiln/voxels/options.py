@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 Triple: TypeAlias = tuple[float, float, float]
@@ -41,7 +41,7 @@ class Options:
             "near_clip": number(self.near_clip, "near_clip", 0),
             "background": triple(self.background, "background"),
             "last_sample_opaque": bool(self.last_sample_opaque),
-            "ndc": None if self.ndc is None else _numbers(self.ndc, "ndc", 2, 1 / _LARGEST),
+            "ndc": None if self.ndc is None else numbers(self.ndc, "ndc", 2, 1 / _LARGEST),
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
@@ -56,10 +56,19 @@ def number(value: Any, name: str, least: float = -_LARGEST, most: float = _LARGE
     return float(value)
 
 
+def integer(value: Any, name: str, least: int, most: int = 2**63) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not least <= int(value) <= most:
+        limit = f"at least {least}" if most == 2**63 else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {limit}, got {value}")
+    return int(value)
+
+
 def triple(value: float | Sequence[float], name: str, least: float = -_LARGEST) -> Triple:
     """Three floats, from three numbers or one."""
     alone = isinstance(value, Real) or getattr(value, "ndim", None) == 0
-    x, y, z = _numbers([value] * 3 if alone else value, name, 3, least)
+    x, y, z = numbers([value] * 3 if alone else value, name, 3, least)
     return x, y, z
 
 
@@ -67,7 +76,9 @@ def box(center: float | Sequence[float], radius: float | Sequence[float]) -> tup
     return triple(center, "center"), triple(radius, "radius", 1 / _LARGEST)
 
 
-def _numbers(values: Any, name: str, count: int, least: float) -> tuple[float, ...]:
+def numbers(
+    values: Any, name: str, count: int, least: float, most: float = _LARGEST
+) -> tuple[float, ...]:
     if not hasattr(values, "__len__") or len(values) != count:
         raise ValueError(f"{name} must be {count} numbers, got {values!r}")
-    return tuple(number(value, name, least) for value in values)
+    return tuple(number(value, name, least, most) for value in values)

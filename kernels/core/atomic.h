@@ -1,0 +1,53 @@
+/* Relaxed atomic updates, spelled alike for both devices. */
+#ifndef LK_CORE_ATOMIC_H
+#define LK_CORE_ATOMIC_H
+
+#include "core/scalar.h"
+
+LK_INLINE void lk_atomic_add(float *sum, float value) {
+#ifdef __CUDA_ARCH__
+    atomicAdd(sum, value);
+#else
+    float seen, wanted;
+    __atomic_load(sum, &seen, __ATOMIC_RELAXED);
+    do {
+        wanted = seen + value;
+    } while (
+        !__atomic_compare_exchange(sum, &seen, &wanted, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+#endif
+}
+
+/* `value` is not negative, so its bits order like an integer's. Most calls only read. */
+LK_INLINE void lk_atomic_raise(float *largest, float value) {
+#ifdef __CUDA_ARCH__
+    if (*largest < value) {
+        atomicMax((int *)largest, __float_as_int(value));
+    }
+#else
+    float seen;
+    __atomic_load(largest, &seen, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange(largest, &seen, &value, true,
+                                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+#endif
+}
+
+/* Returns what was there. */
+LK_INLINE int32_t lk_atomic_swap(int32_t *place, int32_t value) {
+#ifdef __CUDA_ARCH__
+    return atomicExch(place, value);
+#else
+    return __atomic_exchange_n(place, value, __ATOMIC_RELAXED);
+#endif
+}
+
+/* Returns the count before. */
+LK_INLINE int64_t lk_atomic_count(int64_t *count, int more) {
+#ifdef __CUDA_ARCH__
+    return (int64_t)atomicAdd((unsigned long long *)count, (unsigned long long)more);
+#else
+    return __atomic_fetch_add(count, more, __ATOMIC_RELAXED);
+#endif
+}
+
+#endif

@@ -1,0 +1,2 @@
+/* The CPU's builds of the item kernels. */
+#include "voxels/item_kernels.h"

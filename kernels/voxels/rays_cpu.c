@@ -1,0 +1,143 @@
+/* Images, rays and their gradients on the CPU. A task is a row of pixels, or a run of rays. */
+#include "voxels/corner_sums.h"
+#include "voxels/gradient.h"
+
+enum { RAYS_PER_TASK = 64, LOCKS = 4096 };
+
+static void render_ray(const lk_grid *grid, const lk_march *march, const lk_ray *ray,
+                       const lk_results *out, int64_t index) {
+    if (grid->basis == 9) {
+        lk_render_ray(grid, march, ray, 9, out->sparsity, out, index);
+    } else {
+        lk_render_ray(grid, march, ray, grid->basis, out->sparsity, out, index);
+    }
+}
+
+static void render_row(const void *context, int y) {
+    const lk_frame_args *args = context;
+    for (int x = 0; x < args->view.width; x++) {
+        const lk_ray ray = lk_pixel_ray(args, x, y);
+        render_ray(&args->grid, &args->march, &ray, &args->out, y * args->view.width + x);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_voxel_frame)(const lk_frame_args *args, lk_target target) {
+    (void)target;
+    lk_parallel_for(args->view.height, render_row, args);
+    return LK_OK;
+}
+
+static void weigh_row(const void *context, int y) {
+    const lk_frame_args args = *(const lk_frame_args *)context;
+    for (int x = 0; x < args.view.width; x++) {
+        lk_weigh_pixel(&args, x, y);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_voxel_weights)(const lk_frame_args *args, lk_target target) {
+    (void)target;
+    lk_parallel_for(args->view.height, weigh_row, args);
+    return LK_OK;
+}
+
+static lk_ray listed_ray(const lk_rays_args *args, int64_t index) {
+    return lk_cast(&args->grid, &args->march, args->origins + 3 * index,
+                   args->directions + 3 * index);
+}
+
+static void render_rays(const void *context, int task) {
+    const lk_rays_args *args = context;
+    for (int i = task * RAYS_PER_TASK; i < lk_min((task + 1) * RAYS_PER_TASK, args->count); i++) {
+        const lk_ray ray = listed_ray(args, i);
+        render_ray(&args->grid, &args->march, &ray, &args->results, i);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_voxel_rays)(const lk_rays_args *args, lk_target target) {
+    (void)target;
+    lk_parallel_for(lk_ceil_div(args->count, RAYS_PER_TASK), render_rays, args);
+    return LK_OK;
+}
+
+typedef struct {
+    const lk_rays_args *args;
+    int rays_per_task;
+    bool *locks; /* one for a row is far cheaper than an atomic for each of its columns */
+} backward_job;
+
+typedef struct {
+    const backward_job *job;
+    const float *basis;
+    float to_ray[LK_RAY_TERMS];
+} ray_state;
+
+static void add_to_row(void *context, int row, const float sums[LK_MOST_TERMS]) {
+    ray_state *state = context;
+    const lk_rays_args *args = state->job->args;
+    const int count = args->grid.basis;
+    const int64_t start = (int64_t)row * 3 * count;
+    bool *lock = &state->job->locks[row % LOCKS];
+    while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) {
+    }
+    for (int c = 0; args->to_grid.sh && c < 3; c++) {
+        for (int k = 0; k < count; k++) {
+            args->to_grid.sh[start + c * count + k] += sums[c] * state->basis[k];
+        }
+    }
+    if (args->to_grid.density) {
+        args->to_grid.density[row] += sums[3];
+    }
+    if (args->touched) {
+        args->touched[row] = 1;
+    }
+    __atomic_clear(lock, __ATOMIC_RELEASE);
+    for (int c = 0; args->to_origins && c < 3; c++) {
+        for (int k = 0; k < count; k++) {
+            state->to_ray[LK_TO_BASIS + k] += sums[c] * args->grid.values.sh[start + c * count + k];
+        }
+    }
+}
+
+static void pull_back_ray(const backward_job *job, int index) {
+    const lk_rays_args *args = job->args;
+    const lk_ray ray = listed_ray(args, index);
+    const lk_demand demand = lk_demand_of(args, index);
+    lk_walker walker;
+    lk_start_walk(&walker, &ray);
+    lk_corner_sums held = lk_no_corner_sums();
+    ray_state state = {.job = job, .basis = walker.basis};
+    while (lk_walk(&args->grid, &args->march, &ray, args->grid.basis, false, &walker)) {
+        float terms[LK_MOST_TERMS] = {0}, pulls[8];
+        const float thickness =
+            lk_sample_gradient(&demand, &ray, &walker.sample, &walker.sums, terms);
+        lk_add_terms(&held, &walker, terms, add_to_row, &state);
+        if (args->to_origins) {
+            for (int i = 0; i < 8; i++) {
+                pulls[i] = terms[0] * walker.color[0][i] + terms[1] * walker.color[1][i] +
+                           terms[2] * walker.color[2][i] + terms[3] * walker.density[i];
+            }
+            lk_add_ray_terms(&args->grid, &demand, &walker.cell, &walker.sample, thickness, pulls,
+                             state.to_ray);
+        }
+    }
+    lk_emit_rest(&held, add_to_row, &state);
+    if (args->to_origins) {
+        lk_cast_backward(args, index, &ray, state.to_ray);
+    }
+}
+
+static void pull_back_rays(const void *context, int task) {
+    const backward_job *job = context;
+    const int first = task * job->rays_per_task;
+    for (int i = first; i < lk_min(first + job->rays_per_task, job->args->count); i++) {
+        pull_back_ray(job, i);
+    }
+}
+
+lk_status LK_CPU_BUILD(lk_voxel_rays_backward)(const lk_rays_args *args, lk_target target) {
+    (void)target;
+    bool locks[LOCKS] = {0};
+    const backward_job job = {args, args->in_order ? lk_max(args->count, 1) : RAYS_PER_TASK, locks};
+    lk_parallel_for(lk_ceil_div(args->count, job.rays_per_task), pull_back_rays, &job);
+    return LK_OK;
+}

@@ -1,0 +1,236 @@
+"""Fitting a grid to posed images, with no framework."""
+
+import json
+import os
+import signal
+import threading
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lightkiln.devices import CPU, device_number
+from lightkiln.files import check_writable
+from lightkiln.framing import packed_cameras, viewed_cube
+from lightkiln.metrics import psnr
+from lightkiln.progress import Progress, Reporter, reporting
+from lightkiln.scene import Scene
+from lightkiln.tensors import to_numpy, upload
+from lightkiln.voxels import checkpoint as checkpoints
+from lightkiln.voxels import memory
+from lightkiln.voxels.checkpoint import Checkpoint, Position
+from lightkiln.voxels.grid import Grid, on_device
+from lightkiln.voxels.host_grid import HostGrid
+from lightkiln.voxels.lattice import cubic_lattice
+from lightkiln.voxels.options import Options, box, integer, number, triple
+from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe, default_recipe, svox2_recipe
+from lightkiln.voxels.training import Run, first_grid
+
+_REPORT_SECONDS = 0.2
+_VOXELS_PER_PIXEL = 0.64
+_LARGEST_DEFAULT = {False: 640, True: 160}  # on a GPU, and on the CPU
+
+
+def fit(
+    scene: Scene,
+    resolution: int | None = None,
+    steps: int | None = None,
+    device: object = None,
+    *,
+    background: float | Sequence[float] = 1.0,
+    center: float | Sequence[float] | None = None,
+    radius: float | Sequence[float] | None = None,
+    recipe: str | Recipe = "default",
+    seed: int = 0,
+    deterministic: bool = False,
+    progress: Reporter | bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 300.0,
+    resume: bool = False,
+) -> Grid:
+    """Fit a grid to the training views of a bounded `scene`, from coarse to fine.
+
+    resolution: voxels along the longest side of the result; by default it follows the images.
+    background: the colour behind transparent pixels, and behind the result.
+    center, radius: a box that holds the subject; by default, the cube that the cameras frame.
+    recipe: "default", "svox2", or a `Recipe`, which has its own resolution and steps.
+    deterministic: changes nothing, as every run repeats bit for bit on one device and build.
+    progress: True for a bar on stderr, or a function that takes a `Progress`.
+    checkpoint: a file for the state of the run, written every `checkpoint_seconds`, on Ctrl-C, and
+        when memory runs out.
+    resume: go on from `checkpoint`, to the very result of an unbroken run. The scene and the other
+        settings must be the same.
+    """
+    views, target = _training_views(scene), device_number(device)
+    plan = _recipe_for(views, resolution, steps, target, recipe)
+    seed, colour = integer(seed, "seed", 0, 2**64 - 1), triple(background, "background")
+    interval = number(checkpoint_seconds, "checkpoint_seconds", 0)
+    if center is None or radius is None:
+        framed = viewed_cube(views, "pass center= and radius=")
+    bounds = box(
+        framed[0].tolist() if center is None else center, framed[1] if radius is None else radius
+    )
+    request = {}
+    if checkpoint is not None:
+        check_writable(checkpoint)
+        settings = {
+            "resolution": resolution and int(resolution),
+            "steps": steps and int(steps),
+            "background": colour,
+            "center": None if center is None else bounds[0],
+            "radius": None if radius is None else bounds[1],
+            "recipe": recipe if isinstance(recipe, str) else asdict(recipe),
+            "seed": seed,
+            "scene": _checksum(views),
+        }
+        request = json.loads(json.dumps(settings))  # as it is read back
+    elif resume:
+        raise ValueError("fit: resume needs checkpoint=, the file to go on from")
+
+    saved = _read_matching(checkpoint, request) if checkpoint is not None and resume else None
+    plan = saved.recipe if saved else plan
+    memory.require_room(views, plan, target)
+    if saved:
+        start = on_device(saved.grid, target), saved.position, upload(saved.moments, target)
+        run = Run(views, plan, seed, target, *start)
+        del start, saved
+    else:
+        options = Options(plan.step_size, stop_threshold=plan.stop_threshold, background=colour)
+        lattice, rays = cubic_lattice(*bounds, plan.stages[0].resolution), plan.stages[0].rays
+        run = Run(
+            views,
+            plan,
+            seed,
+            target,
+            first_grid(lattice, plan, options, target),
+            Position(0, 0, rays, 0),
+        )
+
+    def save() -> None:
+        if checkpoint is not None:
+            links, density, sh = map(to_numpy, run.grid.tensors[:3])
+            held = HostGrid(links, density, sh, *run.grid.box, run.grid.options)
+            state = Checkpoint(held, to_numpy(run.moments), run.position, plan, request)
+            checkpoints.write(checkpoint, state)
+
+    with reporting(progress, "fitting") as report:
+        try:
+            _train(run, plan, report, save, interval)
+        except (KeyboardInterrupt, MemoryError):
+            save()
+            raise
+    return run.grid
+
+
+def estimate_memory(
+    scene: Scene,
+    resolution: int | None = None,
+    steps: int | None = None,
+    device: object = None,
+    *,
+    recipe: str | Recipe = "default",
+) -> int:
+    """The most bytes that `fit` can take on the device with these arguments, whatever it finds."""
+    views = _training_views(scene)
+    plan = _recipe_for(views, resolution, steps, device_number(device), recipe)
+    return memory.peak_bytes(views, plan)
+
+
+def _train(
+    run: Run, recipe: Recipe, report: Reporter, save: Callable[[], None], interval: float
+) -> None:
+    started = reported = saved = time.perf_counter()
+    squares, values = 0.0, 0
+    while not (run.stage_is_done and run.position.stage == len(recipe.stages) - 1):
+        if run.grid.density.shape[0] == 0:
+            warnings.warn(
+                "fit: no voxel is left, so the grid shows only its background; check the poses, "
+                "the box and the background, or take more steps",
+                stacklevel=3,
+            )
+            return
+        with _interrupts_deferred():
+            if run.stage_is_done:
+                run.enter_next_stage()
+                continue
+            more_squares, more_values = run.train_round()
+        squares, values = squares + more_squares, values + more_values
+        now = time.perf_counter()
+        if values and (run.stage_is_done or now - reported >= _REPORT_SECONDS):
+            quality, seconds = psnr(squares / values), now - started
+            report(Progress(run.position.step, recipe.steps, quality, seconds, 0, lambda: run.grid))
+            squares, values, reported = 0.0, 0, time.perf_counter()
+        if now - saved >= interval:
+            save()
+            saved = time.perf_counter()
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C between a kernel and the count of its steps would leave a state that cannot resume."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    caught: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if caught:
+        handler(*caught[0])
+
+
+def _training_views(scene: Scene) -> Scene:
+    if not isinstance(scene, Scene):
+        raise TypeError(f"fit: scene must be a Scene, as load_scene gives, got {type(scene)}")
+    views = scene.train
+    if len(views) == 0:
+        raise ValueError("fit: scene has no training views")
+    for camera, name in zip(views.cameras, views.names, strict=True):
+        if camera.packed is None:
+            raise ValueError(f"fit: the camera of {name} must not hold torch tensors")
+    return views
+
+
+def _recipe_for(
+    views: Scene, resolution: int | None, steps: int | None, device: int, recipe: str | Recipe
+) -> Recipe:
+    if isinstance(recipe, Recipe):
+        if resolution is not None or steps is not None:
+            raise ValueError("fit: a Recipe has its own resolution and steps, so pass neither")
+        return recipe
+    makers = {"default": default_recipe, "svox2": svox2_recipe}
+    if not isinstance(recipe, str) or recipe not in makers:
+        raise ValueError(f"fit: recipe must be 'default', 'svox2' or a Recipe, got {recipe!r}")
+    given = {}
+    if resolution is not None:
+        given["resolution"] = integer(resolution, "resolution", 2, MAX_RESOLUTION)
+    elif recipe == "default":
+        side = max(max(camera.size) for camera in views.cameras)
+        wanted = round(_VOXELS_PER_PIXEL * side)
+        given["resolution"] = min(max(wanted, 32), _LARGEST_DEFAULT[device == CPU])
+    if steps is not None:
+        given["steps"] = integer(steps, "steps", 1, MAX_STEPS)
+    return makers[recipe](**given)
+
+
+def _checksum(views: Scene) -> int:
+    checksum = zlib.crc32(packed_cameras(views).data)
+    for image in views.images:
+        checksum = zlib.crc32(image.data, checksum)
+    return checksum
+
+
+def _read_matching(path: str | os.PathLike[str], request: dict[str, Any]) -> Checkpoint:
+    saved = checkpoints.read(path)
+    for name, value in request.items():
+        if (theirs := saved.request.get(name)) != value:
+            detail = "other training views" if name == "scene" else f"{name}={theirs}, not {value}"
+            raise ValueError(f"cannot resume from {Path(path)}: it was made with {detail}")
+    return saved
