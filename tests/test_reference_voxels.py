@@ -59,6 +59,12 @@ def test_rays_that_miss_or_are_not_rays_see_the_background():
     assert not any(values.any() for values in vars(found).values())
 
 
+def test_a_ray_along_an_axis_hits_on_a_face_and_misses_beside_it():
+    origins = [[x, 0, -3] for x in (-1.01, -1, 1, 1.01)]
+    seen = render_rays(fog(), origins, [[0, 0, 1]] * 4)
+    assert (seen.alpha > 0).tolist() == [False, True, True, False]
+
+
 def test_no_rays_and_no_rows():
     nothing = np.empty((0, 3))
     assert render_rays(fog(), nothing, nothing).color.shape == (0, 3)

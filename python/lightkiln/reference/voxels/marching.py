@@ -76,8 +76,9 @@ def cast(grid: Grid, origins: ArrayLike, directions: ArrayLike, options: Options
     speed = np.linalg.norm(direction * grid.scale, axis=1)
     heading = direction * grid.scale / speed[:, None]
 
-    # An axis that a ray does not move along sets no bound, even if the ray lies beside the box.
+    # An axis that a ray does not move along sets no bound, unless the ray lies beside the box.
     moving = heading != 0
+    valid &= (moving | ((origin >= -0.5) & (origin <= grid.size - 0.5))).all(axis=1)
     faces = np.stack([-0.5 - origin, grid.size - 0.5 - origin]) / np.where(moving, heading, 1)
     entries = np.where(moving, faces.min(axis=0), -np.inf)
     end = np.where(moving, faces.max(axis=0), np.inf).min(axis=1)
