@@ -44,8 +44,10 @@ __global__ __launch_bounds__(THREADS) void dilate_kernel(const lk_dilate_args ar
 #pragma unroll 4
     for (int x = first; x < min(first + SLABS, slabs); x++) {
         const Word after = dilated_slab(x + 1);
-        reinterpret_cast<Word *>(args.out)[x * slab + at] =
-            nonzero_bytes<Word>(before | current | after);
+        if (at == thread_number()) { /* the others are here for the shuffles */
+            reinterpret_cast<Word *>(args.out)[x * slab + at] =
+                nonzero_bytes<Word>(before | current | after);
+        }
         before = current;
         current = after;
     }

@@ -116,7 +116,9 @@ LK_INLINE lk_drawn_ray lk_draw_ray(const lk_voxel_step *step, int number) {
     int image = 0;
     for (int end = call->image_count; end - image > 1;) {
         const int middle = (image + end) / 2;
-        *(call->images[middle].start <= pixel ? &image : &end) = middle;
+        const bool later = call->images[middle].start <= pixel;
+        image = later ? middle : image;
+        end = later ? end : middle;
     }
     const lk_view view = {call->cameras[image], 0, 0, (int)call->images[image].orthographic};
     const uint32_t within = (uint32_t)(pixel - call->images[image].start);

@@ -1,6 +1,6 @@
 /* A fitting step on the CPU; fit.h has the method. Tasks take runs of rays, then runs of rows. */
-#include "voxels/corner_sums.h"
 #include "voxels/fit.h"
+#include "voxels/walk_cpu.h"
 
 enum { TRACE_TASKS = 64, HELD_RECORDS = 256, ROWS_PER_TASK = 2048, ROWS_AHEAD = 16 };
 
@@ -39,7 +39,7 @@ static float trace_ray(const lk_voxel_step *step, held_records *held) {
     lk_start_walk(&walker, &drawn.ray);
     walker.next = drawn.first;
     lk_corner_sums corners = lk_no_corner_sums();
-    while (lk_walk(&call->grid, &call->march, &drawn.ray, LK_MAX_BASIS, false, &walker)) {
+    while (lk_walk(&call->grid, &call->march, &drawn.ray, false, &walker)) {
         float terms[LK_MOST_TERMS];
         lk_record_terms(&walker.sample, &walker.sums, terms);
         lk_add_terms(&corners, &walker, terms, hold_record, held);

@@ -1,7 +1,11 @@
 /* A camera's rays on the GPU. A thread owns a pixel, and a warp a tile of 8x4, whose rays meet the
-   same voxels at about the same time and so share cache lines. Nothing sits in shared memory. */
+   same voxels at about the same time and so share cache lines.
+
+   Lanes search for their next sample until enough of them have one. The corners that changed since
+   each one's last sample, about three of eight, are then listed and coloured by all lanes alike,
+   so that the costly part runs with full warps. Colours wait in shared memory. */
 #include "core/launch.cuh"
-#include "voxels/walk.h"
+#include "voxels/pixel.h"
 
 namespace {
 
@@ -14,14 +18,98 @@ __device__ __forceinline__ int2 own_pixel() {
             static_cast<int>(blockIdx.y * TILE_HEIGHT + threadIdx.x / TILE_WIDTH)};
 }
 
+struct tile_memory {
+    float4 colors[8][WARP];
+    int rows[8 * WARP];
+    uint8_t places[8 * WARP]; /* of those rows in `colors` */
+};
+
+/* Colours each lane's `wanted` corners. */
+template <int BASIS>
+__device__ __forceinline__ void color_corners(const lk_grid &grid, const lk_ray &ray,
+                                              const lk_corners &corners, unsigned wanted,
+                                              tile_memory &memory) {
+    const int lane = lane_index();
+    int count = 0;
+#pragma unroll
+    for (int corner = 0; corner < 8; corner++) {
+        const bool listed = (wanted >> corner & 1) && corners.rows[corner] >= 0;
+        const unsigned lanes = __ballot_sync(ALL_LANES, listed);
+        if (listed) {
+            const int at = count + __popc(lanes & ((1u << lane) - 1));
+            memory.rows[at] = corners.rows[corner];
+            memory.places[at] = corner * WARP + lane;
+        }
+        count += __popc(lanes);
+    }
+    __syncwarp();
+    for (int first = 0; first < count; first += WARP) {
+        const int at = min(first + lane, count - 1), place = memory.places[at];
+        float direction[3], basis[LK_MAX_BASIS], color[3];
+        for (int a = 0; a < 3; a++) {
+            direction[a] = __shfl_sync(ALL_LANES, ray.direction[a], place % WARP);
+        }
+        lk_harmonics(direction, basis);
+        lk_row_color(&grid, memory.rows[at], BASIS, basis, color);
+        if (first + lane < count) {
+            memory.colors[place / WARP][place % WARP] = {color[0], color[1], color[2], 0.0f};
+        }
+    }
+    __syncwarp();
+}
+
 template <int BASIS>
 __global__
 __launch_bounds__(THREADS) void frame_kernel(const __grid_constant__ lk_frame_args args) {
+    __shared__ tile_memory tiles[THREADS / WARP];
+    tile_memory &memory = tiles[warp_index()];
+    const lk_grid &grid = args.grid;
     const auto [x, y] = own_pixel();
-    if (x < args.view.width && y < args.view.height) {
-        const lk_ray ray = lk_pixel_ray(&args, x, y);
-        lk_render_ray(&args.grid, &args.march, &ray, BASIS, false, &args.out,
-                      y * args.view.width + x);
+    const bool in_image = x < args.view.width && y < args.view.height;
+    const lk_ray ray = lk_pixel_ray(&args, x, y);
+    lk_corners corners = lk_no_corners();
+    lk_sums sums = lk_no_sums();
+    lk_cell cell;
+    int next = lk_next_sample(&grid, &ray, in_image ? 0 : ray.count, &cell);
+    float sigma = 0.0f;
+    bool found = false; /* the sample before `next` passed, and is not yet blended */
+    while (__any_sync(ALL_LANES, found || next < ray.count)) {
+        if (!found && next < ray.count) {
+            cell = lk_cell_of(&grid, &ray, next);
+            const int empty = lk_empty_samples(&grid, &ray, &cell);
+            sigma = empty ? 0.0f : lk_enter_cell(&grid, &cell, &corners);
+            found = sigma > args.march.sigma_threshold;
+            next += max(empty, 1);
+        }
+        const int ready = __popc(__ballot_sync(ALL_LANES, found));
+        const int searching = __popc(__ballot_sync(ALL_LANES, !found && next < ray.count));
+        if (ready <= searching) {
+            continue;
+        }
+        color_corners<BASIS>(grid, ray, corners, found ? corners.uncolored : 0, memory);
+        if (found) {
+            lk_sample sample = lk_absorb(&args.march, &ray, next - 1, sigma);
+            sample.before = sums.light;
+            sample.color[0] = sample.color[1] = sample.color[2] = 0.5f;
+#pragma unroll
+            for (int corner = 0; corner < 8; corner++) {
+                if (corners.rows[corner] >= 0) {
+                    const float4 color = memory.colors[corner][lane_index()];
+                    const float weight = lk_corner_weight(&cell, corner);
+                    sample.color[0] += weight * color.x;
+                    sample.color[1] += weight * color.y;
+                    sample.color[2] += weight * color.z;
+                }
+            }
+            lk_blend(&sums, &ray, &sample, false);
+            next = sums.light < args.march.stop_threshold ? ray.count : next;
+            corners.uncolored = 0;
+            found = false;
+        }
+    }
+    if (in_image) {
+        lk_finish(&sums, &args.march);
+        lk_store_sums(&args.out, y * args.view.width + x, &sums);
     }
 }
 

@@ -1,16 +1,18 @@
 /* Images, rays and their gradients on the CPU. A task is a row of pixels, or a run of rays. */
-#include "voxels/corner_sums.h"
 #include "voxels/gradient.h"
+#include "voxels/pixel.h"
+#include "voxels/walk_cpu.h"
 
 enum { RAYS_PER_TASK = 64, LOCKS = 4096 };
 
 static void render_ray(const lk_grid *grid, const lk_march *march, const lk_ray *ray,
                        const lk_results *out, int64_t index) {
-    if (grid->basis == 9) {
-        lk_render_ray(grid, march, ray, 9, out->sparsity, out, index);
-    } else {
-        lk_render_ray(grid, march, ray, grid->basis, out->sparsity, out, index);
+    lk_walker walker;
+    lk_start_walk(&walker, ray);
+    while (lk_walk(grid, march, ray, out->sparsity, &walker)) {
     }
+    lk_finish(&walker.sums, march);
+    lk_store_sums(out, index, &walker.sums);
 }
 
 static void render_row(const void *context, int y) {
@@ -106,7 +108,7 @@ static void pull_back_ray(const backward_job *job, int index) {
     lk_start_walk(&walker, &ray);
     lk_corner_sums held = lk_no_corner_sums();
     ray_state state = {.job = job, .basis = walker.basis};
-    while (lk_walk(&args->grid, &args->march, &ray, args->grid.basis, false, &walker)) {
+    while (lk_walk(&args->grid, &args->march, &ray, false, &walker)) {
         float terms[LK_MOST_TERMS] = {0}, pulls[8];
         const float thickness =
             lk_sample_gradient(&demand, &ray, &walker.sample, &walker.sums, terms);
@@ -114,7 +116,7 @@ static void pull_back_ray(const backward_job *job, int index) {
         if (args->to_origins) {
             for (int i = 0; i < 8; i++) {
                 pulls[i] = terms[0] * walker.color[0][i] + terms[1] * walker.color[1][i] +
-                           terms[2] * walker.color[2][i] + terms[3] * walker.density[i];
+                           terms[2] * walker.color[2][i] + terms[3] * walker.corners.density[i];
             }
             lk_add_ray_terms(&args->grid, &demand, &walker.cell, &walker.sample, thickness, pulls,
                              state.to_ray);
