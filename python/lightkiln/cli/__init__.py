@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lightkiln.cli import demo, measure, spheres, system, textures
+from lightkiln.cli import demo, measure, spheres, system, textures, voxels
 
 app = typer.Typer(
     help="Neural rendering kernels in C and CUDA.",
@@ -18,17 +18,18 @@ app.command()(measure.compare)
 app.command()(measure.bench)
 app.add_typer(textures.app, name="textures")
 app.add_typer(spheres.app, name="spheres")
+app.add_typer(voxels.app, name="voxels")
 
 
 def main() -> None:
     """Run a command. Bad input ends with one line on stderr and a status other than 0."""
     warnings.showwarning = lambda message, *_, **__: print(f"notice: {message}", file=sys.stderr)
     arguments = sys.argv[1:]
-    if arguments in ([], ["textures"], ["spheres"]):
+    if arguments in ([], ["textures"], ["spheres"], ["voxels"]):
         arguments.append("--help")
     try:
         sys.exit(app(arguments, prog_name="lightkiln", standalone_mode=False))
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, RuntimeError, MemoryError, ModuleNotFoundError) as error:
         status, message = 1, str(error) or type(error).__name__
     except Exception as error:
         # Typer's usage errors have no public base class.

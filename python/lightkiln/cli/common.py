@@ -24,6 +24,21 @@ def resolve(device: str | None) -> str:
     return device_name(device_number(device))
 
 
+def parse_numbers(option: str) -> list[float]:
+    """Those between the commas, or none if any is not a number."""
+    try:
+        return [float(part) for part in option.split(",")]
+    except ValueError:
+        return []
+
+
+def parse_color(option: str) -> list[float]:
+    values = parse_numbers(option)
+    if len(values) != 3 or not all(0 <= value <= 1 for value in values):
+        raise ValueError(f"--background must be like 1,0.5,0, each from 0 to 1, got {option!r}")
+    return values
+
+
 def load_quietly(load: Callable[[Path], _Loaded], path: Path) -> _Loaded:
     """libpng prints its complaints, with no file name, besides the error that we raise."""
     stderr = os.dup(2)
