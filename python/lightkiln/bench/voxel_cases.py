@@ -1,0 +1,198 @@
+"""Seeded volumes, grids, rays and cameras, which `lightkiln compare` and the tests share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.camera import Camera
+from lightkiln.devices import device_number
+from lightkiln.reference import voxels as reference
+from lightkiln.tensors import Tensor, upload
+from lightkiln.voxels import Grid, Options
+from lightkiln.voxels.options import Triple
+
+Shape: TypeAlias = tuple[int, int, int]
+Floats: TypeAlias = NDArray[np.float32]
+Put: TypeAlias = Callable[[NDArray[Any]], Tensor]  # copies an array to where the kernels run
+
+_IMAGE_SIZE = (19, 13)  # neither is a whole number of tiles
+
+
+def uploader(device: str) -> Put:
+    return partial(upload, device=device_number(device))
+
+
+def links_for(occupied: NDArray[np.bool_], rows: int) -> NDArray[np.int32]:
+    """Rows are drawn at random, so some are shared and some unused. The first and the last are
+    common, and empty links hold any negative number."""
+    random = np.random.default_rng(1)
+    used = random.integers(-rows // 20, rows + rows // 20, occupied.shape).clip(0, rows - 1)
+    unused = random.choice([-1, -2, -3, -9, -70_000, -(2**31)], occupied.shape)
+    return np.where(occupied, used, unused).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Volume:
+    shape: Shape
+    occupied: int  # voxels
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape))}-{self.occupied}"
+
+    def links(self) -> NDArray[np.int32]:
+        random, mask = np.random.default_rng(0), np.zeros(self.shape, np.bool_)
+        mask.flat[random.choice(mask.size, self.occupied, replace=False)] = True
+        return links_for(mask, 1000)
+
+
+# A GPU moves lines along z in words of 1, 4 or 16 voxels, 32 words to a warp, walks x in runs of
+# 16, and has room for fewer lines at once along x and y when they are longer than 767.
+VOLUMES = (
+    Volume((1, 1, 1), 0),
+    Volume((1, 1, 1), 1),
+    Volume((1, 9, 33), 5),
+    Volume((7, 1, 16), 3),
+    Volume((19, 35, 1), 6),
+    Volume((2, 2, 3), 0),
+    Volume((15, 6, 3), 4),
+    Volume((16, 5, 4), 4),
+    Volume((17, 18, 16), 20),
+    Volume((33, 17, 20), 1),
+    Volume((9, 10, 31), 300),
+    Volume((35, 34, 33), 9),
+    Volume((20, 17, 48), 0),
+    Volume((5, 6, 20), 600),
+    Volume((3, 4, 512), 60),
+    Volume((3, 5, 528), 150),
+    Volume((2, 3, 1100), 5),
+    Volume((2, 3, 1100), 300),
+    Volume((800, 3, 4), 12),
+    Volume((2, 800, 5), 3),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A grid with negative densities and clamped colours, and ways to look at it."""
+
+    name: str
+    harmonics: int = 9
+    options: Options = Options(background=(0.9, 0.2, 0.5))  # noqa: RUF009 - it is frozen
+    shape: Shape = (12, 9, 14)
+    fill: Literal["scattered", "full", "islands"] = "scattered"
+    density: tuple[float, float] = (-1.0, 4.0)  # the least and the most
+    rows: int = 700
+    center: Triple = (0.1, -0.2, 0.3)
+    radius: Triple = (1.0, 1.3, 0.8)
+    orthographic: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}-b{self.harmonics}"
+
+    def with_options(self, **changes: Any) -> "Case":
+        return replace(self, options=replace(self.options, **changes))
+
+    def occupied(self) -> NDArray[np.bool_]:
+        random = np.random.default_rng(0)
+        if self.fill != "islands":
+            return random.random(self.shape) < (1 if self.fill == "full" else 0.6)
+        mask = np.zeros(self.shape, np.bool_)
+        for x, y, z, side in random.integers((0, 0, 0, 1), (*self.shape, 13), (20, 4)):
+            mask[x : x + side, y : y + side, z : z + side] = True
+        mask[0, 0, 0] = mask[-1, -1, -1] = True
+        return mask
+
+    def arrays(self) -> tuple[NDArray[np.int32], Floats, Floats]:
+        random = np.random.default_rng(2)
+        density = random.uniform(*self.density, (self.rows, 1)).astype(np.float32)
+        sh = random.normal(0, 1.5, (self.rows, 3 * self.harmonics)).astype(np.float32)
+        return links_for(self.occupied(), self.rows), density, sh
+
+    def grid(self, put: Put) -> Grid:
+        links, density, sh = map(put, self.arrays())
+        return Grid(links, density, sh, self.center, self.radius, self.options)
+
+    def twin(self) -> reference.Grid:
+        return reference.Grid(*self.arrays(), self.center, self.radius)
+
+    def rays(self, count: int = 160) -> tuple[Floats, Floats]:
+        """Most pass near an occupied voxel, from outside the box or inside. Some point away, some
+        move along only one or two axes, and no direction has length 1."""
+        random = np.random.default_rng(3)
+        voxels = random.choice(np.argwhere(self.occupied()), count)
+        aims = 2 * (voxels + random.uniform(-0.5, 1.5, (count, 3))) / self.shape - 1
+        origins = random.normal(size=(count, 3)) * np.resize([1.8, 0.4], count)[:, None]
+        for first, axes in enumerate([[0], [1], [2], [1, 2], [0, 2], [0, 1]]):
+            origins[first::31, axes] = aims[first::31, axes]
+        lengths = np.exp(random.normal(size=count)) * np.resize([1] * 14 + [-1], count)
+        directions = (aims - origins) * self.radius * lengths[:, None]
+        origins = origins * self.radius + self.center
+        return origins.astype(np.float32), directions.astype(np.float32)
+
+    def points(self, count: int = 601) -> Floats:
+        """Near occupied voxels, and so some just outside the box; a tenth are anywhere."""
+        random = np.random.default_rng(4)
+        voxels = random.choice(np.argwhere(self.occupied()), count)
+        points = 2 * (voxels + random.uniform(-1, 2, (count, 3))) / self.shape - 1
+        points[::10] = random.normal(0, 2, points[::10].shape)
+        return np.asarray(points * self.radius + self.center, np.float32)
+
+    def cameras(self) -> list[Camera]:
+        """One outside the box and one in it, or two that face forward. No lens is symmetric."""
+        width, height = _IMAGE_SIZE
+        if self.options.ndc:
+            eyes, aim, up = np.array([[0.2, -0.1, 0.1], [-0.3, 0.2, -0.2]]), (0, 0, 4), (0, -1, 0)
+        else:
+            eyes = np.array([[1.9, -1.4, 1.1], [-0.71, 0.63, -0.47]]) * self.radius + self.center
+            aim, up = self.center, (0, 0, 1)  # type: ignore[assignment]
+        focal = width * (0.35 / max(self.radius) if self.orthographic else 0.9)
+        lens = (focal, 0.875 * focal, 0.4375 * width, 0.5625 * height)
+        poses = [Camera.look_at(eye, aim, up, size=_IMAGE_SIZE).camera_to_world for eye in eyes]
+        return [Camera(pose, *lens, width, height, self.orthographic) for pose in poses]
+
+
+def as_view(camera: Camera, ndc: tuple[float, float] | None = None) -> reference.View:
+    lens = (camera.fx, camera.fy, camera.cx, camera.cy)
+    return reference.View(camera.camera_to_world, *lens, *camera.size, camera.orthographic, ndc)
+
+
+def as_reference(options: Options) -> reference.Options:
+    return reference.Options(
+        step_size=options.step_size,
+        sigma_thresh=options.sigma_threshold,
+        stop_thresh=options.stop_threshold,
+        near_clip=options.near_clip,
+        background=options.background,
+        last_sample_opaque=options.last_sample_opaque,
+    )
+
+
+PLAIN = Case("plain")
+ISLANDS = Case("islands", shape=(70, 61, 52), fill="islands", density=(-5, 30))
+CASES = (
+    PLAIN,
+    ISLANDS,
+    Case("stops", 4, density=(-20, 90)),
+    Case("thresholds", 1).with_options(sigma_threshold=0.8, stop_threshold=0.2),
+    Case("opaque", 4).with_options(last_sample_opaque=True, step_size=0.7),
+    Case("near-clip", 1, orthographic=True).with_options(near_clip=0.6),
+    Case("ndc", center=(0, 0, 0), radius=(1.2, 1.1, 1)).with_options(ndc=(1.8, 2.3)),
+    Case("smallest", 1, shape=(2, 2, 2), fill="full", rows=8),
+    Case("three-rows", rows=3, density=(0.5, 4)),
+    Case("far-centre", 4, center=(1000.3, -2000.7, 500.1)),
+    Case("large-units", center=(300, 0, 0), radius=(1e3, 9e2, 8e2), density=(-1e-3, 4e-3)),
+    # Hundreds of samples count on a ray, and a voxel is a corner of dozens in a row.
+    Case("short-steps", shape=(20, 17, 18), fill="full", density=(0.1, 2)).with_options(
+        step_size=0.1, stop_threshold=0
+    ),
+    # Every sample has eight new corners, which is the most that a warp must hold.
+    Case("long-steps", shape=(60, 64, 56), fill="full", density=(0.1, 2)).with_options(step_size=3),
+    Case("fog", 4, shape=(32, 30, 31), fill="full", density=(0.1, 2)).with_options(step_size=0.7),
+    replace(ISLANDS, name="long-islands", harmonics=1, shape=(9, 150, 12)).with_options(
+        step_size=0.7, last_sample_opaque=True
+    ),
+)

@@ -1,0 +1,76 @@
+"""Which rays and points lie clear of the jumps in voxel rendering, where float32 may fall on either
+side. Comparisons leave out the rest, and so can hold these to tight tolerances."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lightkiln.reference.voxels import Grid, Options, dilate
+from lightkiln.reference.voxels.grids import (
+    Floats,
+    Indices,
+    Mask,
+    coordinate_gradient,
+    interpolate,
+    locate,
+)
+from lightkiln.reference.voxels.harmonics import harmonics
+from lightkiln.reference.voxels.marching import cast
+
+# A position is a few float32 roundings, of 6e-8 each, of the largest length that went into it.
+_ROUNDING = 4e-7
+_COLOR_SLOPE = 4  # a voxel, for harmonics of about 1
+
+
+def clear_points(grid: Grid, points: ArrayLike, distance: float) -> Mask:
+    """[K]: further than `distance` voxels from the faces of cells, where slopes jump."""
+    coordinates = grid.coordinates(points)
+    return np.asarray((abs(coordinates - coordinates.round()) > distance).all(axis=1))
+
+
+def clear_rays(grid: Grid, origins: ArrayLike, directions: ArrayLike, options: Options) -> Mask:
+    """[Q]: no sample is within rounding of the face where the ray leaves, of a cell's face beside
+    an occupied voxel, of either threshold, or of the clamp of a colour."""
+    rays, step = cast(grid, origins, directions, options), options.step_size
+    slack = _ROUNDING * (np.linalg.norm(rays.origin, axis=1) + grid.size.max())
+
+    # A ray that grazes the face where it enters slides its samples along itself.
+    each = np.arange(len(slack))
+    slack /= np.where(rays.entry_axis < 0, 1, abs(rays.heading[each, rays.entry_axis]))
+    clear = np.ones(len(slack), np.bool_)
+    for index, hits in (rays.count - 1, rays.count > 1), (rays.count, rays.count > 0):
+        point = rays.at(each, rays.start + index * step)
+        to_face = np.minimum(abs(point + 0.5), abs(point + 0.5 - grid.size)).min(axis=1)
+        clear &= ~hits | (to_face > slack)
+
+    ray, index = np.nonzero(np.arange(rays.count.max(initial=0)) < rays.count[:, None])
+    points = rays.at(ray, rays.start[ray] + index * step)
+    nearest = points.round().astype(np.intp).clip(0, grid.size - 1)
+    near = dilate(grid.links >= 0)[tuple(nearest.T)]
+    ray, points, slack = ray[near], points[near], slack[ray[near]]
+    on_face = (abs(points - points.round()) < slack[:, None]).any(axis=1)
+
+    cells = locate(grid, points)
+    sigma = interpolate(grid.density, cells)[:, 0]
+    slopes = coordinate_gradient(grid.density, cells, np.ones((len(ray), 1)))
+    doubt = slack * abs(slopes).sum(axis=1) + _ROUNDING * abs(sigma)
+    on_threshold = abs(sigma - options.sigma_thresh) < doubt
+
+    passes, delta = sigma > options.sigma_thresh, step / rays.speed[ray]
+    thickness, thickness_doubt = (_along(ray, passes * delta * x) for x in (sigma, doubt))
+    limit = -np.log(options.stop_thresh) if options.stop_thresh else np.inf
+    on_stop = abs(thickness - limit) < thickness_doubt
+    reached = thickness - passes * delta * sigma < limit
+
+    count = grid.sh.shape[1] // 3
+    coefficients = interpolate(grid.sh, cells).reshape(len(ray), 3, count)
+    color = 0.5 + np.vecdot(coefficients, harmonics(rays.direction, count)[ray, None])
+    on_clamp = passes & (abs(color).min(axis=1) < _COLOR_SLOPE * slack)
+
+    clear[ray[reached & (on_face | on_threshold | on_stop | on_clamp)]] = False
+    return clear
+
+
+def _along(ray: Indices, values: Floats) -> Floats:
+    """[K]: running sums that start again with each ray. `ray` [K] is sorted."""
+    sums = np.cumsum(values)
+    return np.asarray(sums - (sums - values)[np.searchsorted(ray, ray)])
