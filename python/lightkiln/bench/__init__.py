@@ -3,10 +3,18 @@
 A family joins by adding a `Family` to `FAMILIES`.
 """
 
-from lightkiln.bench import sphere_accuracy, sphere_speed, texture_accuracy, texture_speed
+from lightkiln.bench import (
+    sphere_accuracy,
+    sphere_speed,
+    texture_accuracy,
+    texture_speed,
+    voxel_accuracy,
+    voxel_speed,
+)
 from lightkiln.bench.results import Family
 
 FAMILIES = {
     "textures": Family(texture_speed.figures, texture_accuracy.deviations),
     "spheres": Family(sphere_speed.figures, sphere_accuracy.deviations),
+    "voxels": Family(voxel_speed.figures, voxel_accuracy.deviations),
 }

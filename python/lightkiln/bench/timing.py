@@ -15,18 +15,23 @@ def floor_seconds(flops: float, bytes_moved: float) -> float:
     return max(flops / H100_FLOPS, bytes_moved / H100_BYTES_PER_SECOND)
 
 
-def median_milliseconds(call: Callable[[], object], device: str) -> float:
-    """On a GPU, between CUDA events around each of 51 calls, after 20 to warm up.
-    On the CPU, by the clock over 5 calls, after one."""
+def milliseconds_of(call: Callable[[], object], count: int, device: str) -> list[float]:
+    """Of each of `count` calls: on a GPU between CUDA events, and on the CPU by the clock."""
     number = device_number(device)
     if number != CPU:
-        return float(statistics.median(_native.time_on_gpu(call, 71, number)[20:]))
+        return [float(each) for each in _native.time_on_gpu(call, count, number)]
     times = []
-    for _ in range(6):
+    for _ in range(count):
         start = time.perf_counter()
         call()
         times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:])
+    return times
+
+
+def median_milliseconds(call: Callable[[], object], device: str) -> float:
+    """On a GPU, of 51 calls after 20 to warm up. On the CPU, of 5 after one."""
+    warm_ups, count = (1, 5) if device_number(device) == CPU else (20, 51)
+    return statistics.median(milliseconds_of(call, warm_ups + count, device)[warm_ups:])
 
 
 def thread_scaling(measure: Callable[[], float]) -> float:
