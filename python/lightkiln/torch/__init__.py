@@ -1,6 +1,7 @@
 """PyTorch operators and modules, with autograd. They compile and can be captured in graphs."""
 
-from lightkiln.torch import pulsar, spheres, textures
+from lightkiln.torch import pulsar, spheres, textures, voxels
 from lightkiln.torch.textures import NeuralTexture
+from lightkiln.torch.voxels import VoxelGrid
 
-__all__ = ["NeuralTexture", "pulsar", "spheres", "textures"]
+__all__ = ["NeuralTexture", "VoxelGrid", "pulsar", "spheres", "textures", "voxels"]
