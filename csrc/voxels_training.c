@@ -80,11 +80,11 @@ static int to_sizes(PyObject *object, void *result) {
 
 static int to_method(PyObject *object, void *result) {
     lk_voxel_fit_args *job = result;
-    return PyArg_Parse(
-        object, "(pf(fff)f(ff)(ff)(fff)(fff))", &job->stratified, &job->jitter, &job->alpha_weight,
-        &job->beta, &job->sparsity, &job->decay, &job->density_epsilon, &job->color_epsilon,
-        &job->density_smoothing, &job->color_smoothing, &job->band_rates[0], &job->band_rates[1],
-        &job->band_rates[2], &job->band_decay[0], &job->band_decay[1], &job->band_decay[2]);
+    return PyArg_Parse(object, "(p(fff)(fff)ff(fff)(fff))", &job->stratified, &job->alpha_weight,
+                       &job->beta, &job->sparsity, &job->decay, &job->density_epsilon,
+                       &job->color_epsilon, &job->growth, &job->density_smoothing,
+                       &job->band_rates[0], &job->band_rates[1], &job->band_rates[2],
+                       &job->band_decay[0], &job->band_decay[1], &job->band_decay[2]);
 }
 
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {

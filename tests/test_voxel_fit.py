@@ -52,12 +52,12 @@ def random_key(step):
 
 
 def random_bits(step, ray, word):
-    return mix(mix(4 * ray + word) ^ random_key(step))
+    return mix(mix(2 * ray + word) ^ random_key(step))
 
 
 def at_random(step, ray):
-    """Where a ray's pixel lies among all, in units of 2^-64, and the ray's shift within it."""
-    return random_bits(step, ray, 0) << 32 | random_bits(step, ray, 1), (0, 0)
+    """Where a ray's pixel lies among all, in units of 2^-64."""
+    return random_bits(step, ray, 0) << 32 | random_bits(step, ray, 1)
 
 
 def drawn_rays(scene, step, draw):
@@ -67,10 +67,10 @@ def drawn_rays(scene, step, draw):
     ]
     rays = []
     for ray in range(STAGE.rays):
-        fraction, (right, down) = draw(step, ray)
+        fraction = draw(step, ray)
         at, y, x = pixels[fraction * len(pixels) >> 64]
         view = view_of(scene.cameras[at])
-        alone = replace(view, cx=view.cx - x - right, cy=view.cy - y - down, width=1, height=1)
+        alone = replace(view, cx=view.cx - x, cy=view.cy - y, width=1, height=1)
         rays.append((*reference.camera_rays(alone), scene.images[at][None, y, x]))
     return map(np.concatenate, zip(*rays, strict=True))
 
@@ -125,9 +125,9 @@ def variation_gradient(links, values, slices):
     return np.hstack([gradient for gradient, _ in parts])
 
 
-def check_two_steps(device, *, draw=at_random, alpha_slope=None, **settings):
+def check_two_steps(device, *, draw=at_random, alpha_slope=None, stage=STAGE, **settings):
     """Each is judged from the state that the kernel itself had reached."""
-    run, recipe = noisy_run(device, **settings)
+    run, recipe = noisy_run(device, stage=stage, **settings)
     links, options = run.grid.links.numpy(), run.grid.options
     march = reference.Options(stop_thresh=options.stop_threshold, background=options.background)
     # A recipe's densities are per half of the box's longest side.
@@ -163,8 +163,10 @@ def check_two_steps(device, *, draw=at_random, alpha_slope=None, **settings):
         _, squares, _ = rmsprop(values, before, size, touched, rate=0, beta=recipe.decay)
         starts, ends = np.array([STAGE.density_rate] + [STAGE.color_rate] * 27).T
         rates = starts * (ends / starts) ** (step / STAGE.steps)
-        epsilons = np.array([recipe.density_epsilon] + [recipe.color_epsilon] * 27)
+        epsilons = np.array([stage.density_epsilon] + [stage.color_epsilon] * 27)
         gain = rates / (np.sqrt(squares) + epsilons) / units
+        voxel = 2 * max(run.grid.radius) / STAGE.resolution
+        gain[:, 0] *= 1 + recipe.growth * np.minimum(abs(values[:, 0]) * voxel, 8)
 
         # A record rounds the weights of colours and the slope of sparsity to bfloat16, which errs
         # by a share of the terms' magnitudes. The rest is float32, with sums that cancel.
@@ -194,9 +196,10 @@ def check_two_steps(device, *, draw=at_random, alpha_slope=None, **settings):
         {},
         {"beta": 0.02},
         {"sparsity": 3e-5},
-        {"decay": 0.6, "density_epsilon": 1e-4, "color_epsilon": 3e-5},
+        {"decay": 0.6, "stage": replace(STAGE, density_epsilon=1e-4, color_epsilon=3e-5)},
+        {"growth": 3},
     ],
-    ids=["plain", "beta", "sparsity", "rmsprop"],
+    ids=["plain", "beta", "sparsity", "rmsprop", "growth"],
 )
 def test_fused_steps_equal_the_reference(device, settings, shared_moments):
     check_two_steps(device, shared_moments=shared_moments, **settings)
@@ -220,22 +223,9 @@ def test_alpha_is_a_fourth_channel(device):
 def test_stratified_rays_follow_the_golden_ratio(device):
     def draw(step, ray):
         turns = (step * STAGE.rays + ray) * 0x9E3779B97F4A7C15
-        return (turns + (random_key(0) << 32)) % 2**64, (0, 0)
+        return (turns + (random_key(0) << 32)) % 2**64
 
     check_two_steps(device, stratified=True, draw=draw)
-
-
-def test_jitter_shifts_rays_within_their_pixels(device):
-    def draw(step, ray):
-        shift = [0.8 * ((random_bits(step, ray, word) >> 8) / 2**24 - 0.5) for word in (2, 3)]
-        return at_random(step, ray)[0], shift
-
-    check_two_steps(device, jitter=0.8, draw=draw)
-
-
-def test_smoothing_rounds_off_the_total_variation(device, monkeypatch):
-    monkeypatch.setattr(reference.training, "TV_EPSILON", 2.0**2)
-    check_two_steps(device, density_smoothing=2.0, color_smoothing=2.0)
 
 
 def first_move(device, **settings):
@@ -366,7 +356,7 @@ def test_the_number_of_threads_changes_no_bit(threads):
 @pytest.mark.parametrize("shared_moments", [False, True])
 def test_the_devices_agree_over_four_steps(shared_moments):
     # Without such epsilons, a gradient near zero would take a whole step by the sign of its noise.
-    settings = {"density_epsilon": 1e-5, "color_epsilon": 1e-5, "round_steps": 4}
+    settings = {"stage": replace(STAGE, density_epsilon=1e-5, color_epsilon=1e-5), "round_steps": 4}
     runs = [noisy_run(one, shared_moments=shared_moments, **settings)[0] for one in ("cpu", "cuda")]
     start, _ = state_of(runs[0])
     on_cpu, on_gpu = (run.train_round() for run in runs)
@@ -580,10 +570,18 @@ def test_the_estimate_bounds_the_peak_of_memory(device, monkeypatch, max_rows, s
     monkeypatch.setattr(memory, "_SLACK", 2**15)  # the real one would hide this whole grid
     # With no threshold every voxel is kept, which is the worst case.
     stages = [
-        replace(STAGE, resolution=side, steps=1, rays=64, keep_weight=0, crop=side == 32)
+        replace(
+            STAGE,
+            resolution=side,
+            steps=1,
+            rays=64,
+            keep_weight=0,
+            max_rows=max_rows,
+            crop=side == 32,
+        )
         for side in (24, 32, 40)
     ]
-    recipe = Recipe(stages, False, records=2**15, max_rows=max_rows, shared_moments=shared_moments)
+    recipe = Recipe(stages, False, records=2**15, shared_moments=shared_moments)
     voxels.fit(balls(), device=device, recipe=recipe)
     assert peak <= voxels.estimate_memory(balls(), device=device, recipe=recipe) < 2 * peak
 
@@ -645,10 +643,12 @@ def test_a_scene_of_only_background_gives_an_empty_grid(device, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["default", "svox2"])
-@pytest.mark.filterwarnings("ignore:.*no voxel is left")
 def test_one_step_gives_a_grid_that_can_be_saved_and_drawn(device, tmp_path, recipe):
     voxels.fit(balls(), 32, 1, device, recipe=recipe).save(tmp_path / "one.lkv")
-    assert quality(voxels.load(tmp_path / "one.lkv", device), balls()) > 5
+    grid = voxels.load(tmp_path / "one.lkv", device)
+    assert max(grid.shape) == 32
+    assert grid.density.shape[0] > 0
+    assert quality(grid, balls()) > 5
 
 
 def test_a_recipe_of_one_step_takes_it(device):

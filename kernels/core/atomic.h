@@ -4,16 +4,33 @@
 
 #include "core/scalar.h"
 
-LK_INLINE void lk_atomic_add(float *sum, float value) {
+/* Threads add to a row of sums between lk_lock_row and lk_unlock_row. A GPU adds atomically and
+   needs no lock. For a CPU, one lock is far cheaper than an atomic for each column. */
+
+enum { LK_ROW_LOCKS = 4096 };
+
+typedef struct {
+    bool held[LK_ROW_LOCKS]; /* start as false */
+} lk_row_locks;
+
+LK_INLINE void lk_lock_row(lk_row_locks *locks, int row) {
+#ifndef __CUDA_ARCH__
+    while (__atomic_test_and_set(&locks->held[row % LK_ROW_LOCKS], __ATOMIC_ACQUIRE)) {
+    }
+#endif
+}
+
+LK_INLINE void lk_add_in_row(float *sum, float value) {
 #ifdef __CUDA_ARCH__
     atomicAdd(sum, value);
 #else
-    float seen, wanted;
-    __atomic_load(sum, &seen, __ATOMIC_RELAXED);
-    do {
-        wanted = seen + value;
-    } while (
-        !__atomic_compare_exchange(sum, &seen, &wanted, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    *sum += value;
+#endif
+}
+
+LK_INLINE void lk_unlock_row(lk_row_locks *locks, int row) {
+#ifndef __CUDA_ARCH__
+    __atomic_clear(&locks->held[row % LK_ROW_LOCKS], __ATOMIC_RELEASE);
 #endif
 }
 

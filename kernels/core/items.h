@@ -6,6 +6,7 @@
 #ifndef LK_CORE_ITEMS_H
 #define LK_CORE_ITEMS_H
 
+#include "core/atomic.h"
 #include "core/dispatch.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
 /* On a GPU several threads may share an item: each takes columns first, first + stride, ... */
 typedef struct {
     int first, stride;
+    lk_row_locks *locks; /* the CPU's alone */
 } lk_share;
 
 #ifdef __CUDACC__
@@ -55,19 +57,27 @@ lk_status launch_items(const Args &args, lk_target target) {
 #else
 #include "core/pool.h"
 
+typedef struct {
+    const void *args;
+    lk_row_locks *locks;
+} lk_item_job;
+
 #define LK_ITEM_KERNEL(name, Args, item, gpu_lanes, cpu_grain)                                     \
     static void name##_task(const void *context, int task) {                                       \
-        const Args args = *(const Args *)context; /* a copy, which no store can alias */           \
+        const lk_item_job *job = context;                                                          \
+        const Args args = *(const Args *)job->args; /* a copy, which no store can alias */         \
         const int first = task * (cpu_grain), left = args.items.count - first;                     \
         const int end = first + (args.items.in_order ? left : lk_min(left, cpu_grain));            \
         for (int index = first; index < end; index++) {                                            \
-            item(&args, index, (lk_share){0, 1});                                                  \
+            item(&args, index, (lk_share){0, 1, job->locks});                                      \
         }                                                                                          \
     }                                                                                              \
     lk_status LK_CPU_BUILD(name)(const Args *args, lk_target target) {                             \
         (void)target;                                                                              \
+        lk_row_locks locks = {0};                                                                  \
         const int tasks = (args->items.count - 1) / (cpu_grain) + 1;                               \
-        lk_parallel_for(args->items.in_order ? 1 : tasks, name##_task, args);                      \
+        lk_parallel_for(args->items.in_order ? 1 : tasks, name##_task,                             \
+                        &(lk_item_job){args, &locks});                                             \
         return LK_OK;                                                                              \
     }
 #endif

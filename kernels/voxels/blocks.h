@@ -127,6 +127,9 @@ LK_INLINE void lk_skip_codes_item(const lk_blocks_args *args, int index, lk_shar
     }
     const int length = lk_min(4, shape.side[2] - 4 * block[2]);
     for (int line = 0; line < 16; line++) {
+        if (4 * block[0] + line / 4 >= shape.side[0] || 4 * block[1] + line % 4 >= shape.side[1]) {
+            continue;
+        }
         const int start = lk_line_offset(shape, block, line);
         lk_quad quad;
         LK_UNROLL

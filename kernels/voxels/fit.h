@@ -42,12 +42,12 @@ typedef struct {
     int first_step, steps, rays;
     const lk_voxel_rates *schedule; /* [steps], on the host */
     int stratified;                 /* spread a step's pixels evenly, rather than draw each alone */
-    float jitter;                   /* the share of a pixel's side that its rays pass through */
     float alpha_weight, beta, sparsity;
     float decay, density_epsilon, color_epsilon;
+    float growth; /* of the density's rate, for each unit of a voxel's optical depth */
     float band_rates[3], band_decay[3]; /* for harmonics of each degree, times the colour's rate */
     int slices; /* a step applies total variation to one of this many runs of rows; 0 for none */
-    float density_smoothing, color_smoothing; /* total variation's epsilons */
+    float density_smoothing; /* total variation's epsilon, in the world's units */
 
     /* A step that needs more records than this changes nothing, and neither do the later ones. */
     int capacity;
@@ -111,7 +111,7 @@ LK_INLINE lk_drawn_ray lk_draw_ray(const lk_voxel_step *step, int number) {
     const uint64_t fraction =
         call->stratified
             ? count * 0x9e3779b97f4a7c15u + ((uint64_t)lk_random_key(call->seed, 0) << 32)
-            : (uint64_t)lk_random_bits(key, 4 * number) << 32 | lk_random_bits(key, 4 * number + 1);
+            : (uint64_t)lk_random_bits(key, 2 * number) << 32 | lk_random_bits(key, 2 * number + 1);
     const int64_t pixel = (int64_t)((unsigned __int128)fraction * call->pixel_count >> 64);
     int image = 0;
     for (int end = call->image_count; end - image > 1;) {
@@ -123,12 +123,10 @@ LK_INLINE lk_drawn_ray lk_draw_ray(const lk_voxel_step *step, int number) {
     const lk_view view = {call->cameras[image], 0, 0, (int)call->images[image].orthographic};
     const uint32_t within = (uint32_t)(pixel - call->images[image].start);
     const uint32_t width = lk_max((int)call->images[image].width, 1), y = within / width;
-    const float right = call->jitter * (lk_random_uniform(key, 4 * number + 2) - 0.5f);
-    const float down = call->jitter * (lk_random_uniform(key, 4 * number + 3) - 0.5f);
     lk_drawn_ray drawn;
     drawn.pixel = call->pixels[pixel];
-    drawn.ray = lk_cast_from(&call->grid, &call->march, &view,
-                             (float)(within - y * width) + 0.5f + right, (float)y + 0.5f + down);
+    drawn.ray = lk_cast_from(&call->grid, &call->march, &view, (float)(within - y * width) + 0.5f,
+                             (float)y + 0.5f);
     lk_cell cell;
     drawn.first = lk_next_sample(&call->grid, &drawn.ray, 0, &cell);
     return drawn;
@@ -200,8 +198,7 @@ LK_INLINE void lk_smooth_item(const lk_voxel_step *step, int index, lk_share sha
     }
     for (int column = share.first; column < LK_FIT_COLUMNS; column += share.stride) {
         const bool is_density = column == LK_MAX_WIDTH;
-        const float epsilon =
-            is_density ? step->call.density_smoothing : step->call.color_smoothing;
+        const float epsilon = is_density ? step->call.density_smoothing : LK_VARIATION_EPSILON;
         const float weights[3] = {1.0f, 1.0f, 1.0f};
         float sum = 0.0f;
         LK_UNROLL
@@ -279,9 +276,12 @@ LK_INLINE void lk_update_row(const lk_voxel_step *step, int row, bool shared,
         moments[i] = stored[i];
     }
     const float to_density = gradient[LK_MAX_WIDTH];
-    call->grid.values.density[row] -=
-        step->rates.density_rate * to_density *
-        lk_rmsprop_scale(&moments[0], to_density * to_density, call->decay, call->density_epsilon);
+    const float density = call->grid.values.density[row];
+    const float depth = lk_clamp(fabsf(density) * lk_inverse(call->grid.scale[0]), 0.0f, 8.0f);
+    call->grid.values.density[row] =
+        density - step->rates.density_rate * lk_madd(call->growth, depth, 1.0f) * to_density *
+                      lk_rmsprop_scale(&moments[0], to_density * to_density, call->decay,
+                                       call->density_epsilon);
     LK_UNROLL
     for (int c = 0; c < 3; c++) {
         const float *to_sh = gradient + c * LK_MAX_BASIS;

@@ -18,7 +18,11 @@ typedef struct {
 } lk_ray;
 
 LK_INLINE float lk_norm(const float v[3]) {
-    return sqrtf(v[0] * v[0] + v[1] * v[1] + v[2] * v[2]);
+    /* Scaled by a power of two, so that the squares neither overflow nor vanish. */
+    const float largest = lk_larger(fabsf(v[0]), lk_larger(fabsf(v[1]), fabsf(v[2])));
+    const float scale = largest > 0x1p40f ? 0x1p-80f : largest < 0x1p-40f ? 0x1p100f : 1.0f;
+    const float x = scale * v[0], y = scale * v[1], z = scale * v[2];
+    return sqrtf(x * x + y * y + z * z) / scale;
 }
 
 LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const float origin[3],

@@ -3,7 +3,7 @@
 #include "voxels/pixel.h"
 #include "voxels/walk_cpu.h"
 
-enum { RAYS_PER_TASK = 64, LOCKS = 4096 };
+enum { RAYS_PER_TASK = 64 };
 
 static void render_ray(const lk_grid *grid, const lk_march *march, const lk_ray *ray,
                        const lk_results *out, int64_t index) {
@@ -64,7 +64,7 @@ lk_status LK_CPU_BUILD(lk_voxel_rays)(const lk_rays_args *args, lk_target target
 typedef struct {
     const lk_rays_args *args;
     int rays_per_task;
-    bool *locks; /* one for a row is far cheaper than an atomic for each of its columns */
+    lk_row_locks *locks;
 } backward_job;
 
 typedef struct {
@@ -78,9 +78,7 @@ static void add_to_row(void *context, int row, const float sums[LK_MOST_TERMS]) 
     const lk_rays_args *args = state->job->args;
     const int count = args->grid.basis;
     const int64_t start = (int64_t)row * 3 * count;
-    bool *lock = &state->job->locks[row % LOCKS];
-    while (__atomic_test_and_set(lock, __ATOMIC_ACQUIRE)) {
-    }
+    lk_lock_row(state->job->locks, row);
     for (int c = 0; args->to_grid.sh && c < 3; c++) {
         for (int k = 0; k < count; k++) {
             args->to_grid.sh[start + c * count + k] += sums[c] * state->basis[k];
@@ -92,7 +90,7 @@ static void add_to_row(void *context, int row, const float sums[LK_MOST_TERMS]) 
     if (args->touched) {
         args->touched[row] = 1;
     }
-    __atomic_clear(lock, __ATOMIC_RELEASE);
+    lk_unlock_row(state->job->locks, row);
     for (int c = 0; args->to_origins && c < 3; c++) {
         for (int k = 0; k < count; k++) {
             state->to_ray[LK_TO_BASIS + k] += sums[c] * args->grid.values.sh[start + c * count + k];
@@ -138,8 +136,9 @@ static void pull_back_rays(const void *context, int task) {
 
 lk_status LK_CPU_BUILD(lk_voxel_rays_backward)(const lk_rays_args *args, lk_target target) {
     (void)target;
-    bool locks[LOCKS] = {0};
-    const backward_job job = {args, args->in_order ? lk_max(args->count, 1) : RAYS_PER_TASK, locks};
+    lk_row_locks locks = {0};
+    const backward_job job = {args, args->in_order ? lk_max(args->count, 1) : RAYS_PER_TASK,
+                              &locks};
     lk_parallel_for(lk_ceil_div(args->count, job.rays_per_task), pull_back_rays, &job);
     return LK_OK;
 }

@@ -52,16 +52,25 @@ LK_INLINE void lk_sample_backward_item(const lk_sample_args *args, int index, lk
     const int width = 3 * grid->basis;
     int rows[8];
     const lk_cell cell = lk_locate_item(args, index, rows);
-    for (int column = lk_begin_column(args->samples, width) + share.first;
-         column < lk_end_column(args->samples, width); column += share.stride) {
-        const float from = *lk_column(args->samples, width, index, column);
-        LK_UNROLL
-        for (int corner = 0; corner < 8; corner++) {
-            if (rows[corner] >= 0 && (column == width ? args->to_grid.density : args->to_grid.sh)) {
-                lk_atomic_add(lk_column(args->to_grid, width, rows[corner], column),
-                              lk_corner_weight(&cell, corner) * from);
+    LK_UNROLL
+    for (int corner = 0; corner < 8; corner++) {
+        const int row = rows[corner];
+        if (row < 0) {
+            continue;
+        }
+        const float weight = lk_corner_weight(&cell, corner);
+        lk_lock_row(share.locks, row);
+        if (args->samples.sh && args->to_grid.sh) {
+            const float *__restrict__ from = args->samples.sh + (int64_t)index * width;
+            float *__restrict__ to = args->to_grid.sh + (int64_t)row * width;
+            for (int column = share.first; column < width; column += share.stride) {
+                lk_add_in_row(to + column, weight * from[column]);
             }
         }
+        if (args->samples.density && args->to_grid.density && share.first == 0) {
+            lk_add_in_row(args->to_grid.density + row, weight * args->samples.density[index]);
+        }
+        lk_unlock_row(share.locks, row);
     }
     if (args->to_points && share.first == 0) {
         float pulls[8] = {0}, values[8];

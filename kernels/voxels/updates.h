@@ -68,24 +68,32 @@ LK_INLINE void lk_variation_item(const lk_variation_args *args, int index, lk_sh
         return;
     }
     const int width = 3 * grid->basis;
-    for (int column = lk_begin_column(args->to_grid, width) + share.first;
-         column < lk_end_column(args->to_grid, width); column += share.stride) {
-        const float weight = (column == width ? args->density_weight : args->sh_weight) /
-                             (256.0f * (float)args->items.count);
+    const int first = lk_begin_column(args->to_grid, width) + share.first;
+    const int end = lk_end_column(args->to_grid, width);
+    const float mean = 1.0f / (256.0f * (float)args->items.count);
+    float gradients[LK_MAX_WIDTH + 1][4];
+    for (int column = first; column < end; column += share.stride) {
+        const float weight = mean * (column == width ? args->density_weight : args->sh_weight);
         const int *side = grid->shape.side;
         const float weights[3] = {weight * side[0], weight * side[1], weight * side[2]};
-        float gradient[4];
-        lk_variation(grid, &stencil, column, weights, LK_VARIATION_EPSILON, gradient);
-        LK_UNROLL
-        for (int i = 0; i < 4; i++) {
-            if (stencil.rows[i] >= 0 && gradient[i] != 0.0f) {
-                lk_atomic_add(lk_column(args->to_grid, width, stencil.rows[i], column),
-                              gradient[i]);
-                if (args->touched) {
-                    args->touched[stencil.rows[i]] = 1;
-                }
+        lk_variation(grid, &stencil, column, weights, LK_VARIATION_EPSILON,
+                     gradients[column / share.stride]);
+    }
+    LK_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const int row = stencil.rows[i];
+        if (row < 0) {
+            continue;
+        }
+        lk_lock_row(share.locks, row);
+        for (int column = first; column < end; column += share.stride) {
+            const float gradient = gradients[column / share.stride][i];
+            lk_add_in_row(lk_column(args->to_grid, width, row, column), gradient);
+            if (gradient != 0.0f && args->touched) {
+                args->touched[row] = 1;
             }
         }
+        lk_unlock_row(share.locks, row);
     }
 }
 

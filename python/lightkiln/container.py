@@ -35,18 +35,25 @@ class Format:
     noun: str
 
     def serialize(self, header: Header, tensors: Mapping[str, NDArray[Any]]) -> bytes:
-        dense = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-        fields = {"format": self.name, "version": self.version, **header}
-        text = json.dumps(fields, separators=(",", ":"))
-        return safetensors.numpy.save(
-            dense | {"crc32": _checksum(text, dense)}, {_HEADER_KEY: text}
-        )
+        return safetensors.numpy.save(*self._contents(header, tensors))
 
     def write(
         self, path: str | os.PathLike[str], header: Header, tensors: Mapping[str, NDArray[Any]]
     ) -> None:
+        contents, metadata = self._contents(header, tensors)
         with replacing(path) as temporary:
-            temporary.write_bytes(self.serialize(header, tensors))
+            try:
+                safetensors.numpy.save_file(contents, temporary, metadata)
+            except safetensors.SafetensorError as error:
+                raise OSError(f"cannot write {path}: {error}") from error
+
+    def _contents(
+        self, header: Header, tensors: Mapping[str, NDArray[Any]]
+    ) -> tuple[Tensors, dict[str, str]]:
+        dense = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        fields = {"format": self.name, "version": self.version, **header}
+        text = json.dumps(fields, separators=(",", ":"))
+        return dense | {"crc32": _checksum(text, dense)}, {_HEADER_KEY: text}
 
     def read(
         self, path: str | os.PathLike[str], build: Callable[[Header, Tensors], _Content]

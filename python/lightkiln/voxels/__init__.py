@@ -4,7 +4,8 @@ from lightkiln.voxels.field import Gradients, zero_gradients
 from lightkiln.voxels.fitting import estimate_memory, fit
 from lightkiln.voxels.grid import Grid, load
 from lightkiln.voxels.options import Options
-from lightkiln.voxels.recipe import Recipe, Stage, default_recipe, svox2_recipe
+from lightkiln.voxels.presets import default_recipe, svox2_recipe
+from lightkiln.voxels.recipe import Recipe, Stage
 from lightkiln.voxels.rendering import Rendering, render, render_rays, render_rays_backward
 from lightkiln.voxels.resampling import prune, resample
 from lightkiln.voxels.sampling import (

@@ -27,12 +27,11 @@ from lightkiln.voxels.grid import Grid, on_device
 from lightkiln.voxels.host_grid import HostGrid
 from lightkiln.voxels.lattice import cubic_lattice
 from lightkiln.voxels.options import Options, box, integer, number, triple
-from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe, default_recipe, svox2_recipe
+from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
+from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
 from lightkiln.voxels.training import Run, first_grid
 
 _REPORT_SECONDS = 0.2
-_VOXELS_PER_PIXEL = 0.64
-_LARGEST_DEFAULT = {False: 640, True: 160}  # on a GPU, and on the CPU
 
 
 def fit(
@@ -123,6 +122,12 @@ def fit(
         except (KeyboardInterrupt, MemoryError):
             save()
             raise
+    if run.grid.density.shape[0] == 0:
+        warnings.warn(
+            "fit: no voxel is left, so the grid shows only its background; check the poses, "
+            "the box and the background",
+            stacklevel=2,
+        )
     return run.grid
 
 
@@ -146,13 +151,6 @@ def _train(
     started = reported = saved = time.perf_counter()
     squares, values = 0.0, 0
     while not (run.stage_is_done and run.position.stage == len(recipe.stages) - 1):
-        if run.grid.density.shape[0] == 0:
-            warnings.warn(
-                "fit: no voxel is left, so the grid shows only its background; check the poses, "
-                "the box and the background, or take more steps",
-                stacklevel=3,
-            )
-            return
         with _interrupts_deferred():
             if run.stage_is_done:
                 run.enter_next_stage()
@@ -208,13 +206,10 @@ def _recipe_for(
     makers = {"default": default_recipe, "svox2": svox2_recipe}
     if not isinstance(recipe, str) or recipe not in makers:
         raise ValueError(f"fit: recipe must be 'default', 'svox2' or a Recipe, got {recipe!r}")
-    given = {}
+    side = max(max(camera.size) for camera in views.cameras)
+    given = default_sizes(side, on_cpu=device == CPU) if recipe == "default" else {}
     if resolution is not None:
         given["resolution"] = integer(resolution, "resolution", 2, MAX_RESOLUTION)
-    elif recipe == "default":
-        side = max(max(camera.size) for camera in views.cameras)
-        wanted = round(_VOXELS_PER_PIXEL * side)
-        given["resolution"] = min(max(wanted, 32), _LARGEST_DEFAULT[device == CPU])
     if steps is not None:
         given["steps"] = integer(steps, "steps", 1, MAX_STEPS)
     return makers[recipe](**given)

@@ -19,7 +19,7 @@ def peak_bytes(views: Scene, recipe: Recipe) -> int:
     peak = held = 0
     for number, stage in enumerate(recipe.stages):
         shape, volume = (stage.resolution,) * 3, stage.resolution**3
-        rows = min(volume, recipe.max_rows) if number else volume
+        rows = min(volume, stage.max_rows) if number else volume
         _, _, occupancy, bits = _native.voxels_workspaces(shape)
         grid = 4 * volume + occupancy + rows * (_VALUE_BYTES + 4 * moment_count(recipe) + 4)
         # Resampling holds the last stage's grid beside the dense density and weights, and then

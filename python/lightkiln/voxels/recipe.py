@@ -12,6 +12,7 @@ from lightkiln.voxels.options import Options, integer, number, numbers
 
 MAX_RESOLUTION = 1290  # its cube is below 2^31
 MAX_STEPS = 10**8
+_VARIATION_EPSILON = 1e-9
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,10 @@ class Stage:
     rays: in a step. Fewer are drawn while their records would not fit.
     density_rate, color_rate: learning rates at the stage's start and end; geometric in between.
     density_variation, color_variation: weights of the mean total variation.
+    density_epsilon, color_epsilon: RMSProp's. Gradients below them take shorter steps.
     keep_weight, keep_stop, dilations: on entering any stage but the first, voxels are kept if their
         `max_weights`, at a stop threshold of `keep_stop`, reach `keep_weight / resolution`.
+    max_rows: the weakest of those are dropped to stay within it.
     crop: on entering, shrink the box to what the cameras see.
     """
 
@@ -34,9 +37,12 @@ class Stage:
     color_rate: tuple[float, float]
     density_variation: float = 0.0
     color_variation: float = 0.0
+    density_epsilon: float = 1e-8
+    color_epsilon: float = 1e-8
     keep_weight: float = 0.256
     keep_stop: float = 0.2
     dilations: int = 2
+    max_rows: int = 44_000_000
     crop: bool = False
 
     def __post_init__(self) -> None:
@@ -48,7 +54,10 @@ class Stage:
             dilations=(0, 64),
             density_rate=(1e-20, 1e20),
             color_rate=(1e-20, 1e20),
+            density_epsilon=(1e-18, 1),
+            color_epsilon=(1e-18, 1),
             keep_stop=(0, 1),
+            max_rows=(1, 2**30),
         )
 
 
@@ -61,18 +70,17 @@ class Recipe:
     warmup_steps: over which the density's rate rises from a hundredth.
     step_size, stop_threshold: as in `Options`, for training and for the result.
     stratified: spread rays evenly over the pixels, rather than draw each alone.
-    jitter: rays pass through this share of a pixel's side.
     alpha_weight: of the squared error of alpha, as a fourth channel, if any pixel is transparent.
-    beta, sparsity: as in `render_rays_backward`.
-    decay, density_epsilon, color_epsilon: RMSProp's.
+    beta, sparsity: as in `render_rays_backward`, so sparsity sees the world's densities.
+    decay: RMSProp's.
+    growth: the density's rate is times 1 + growth * d, for a voxel whose optical depth is ±d, up
+        to 8. Surfaces then harden quickly, while thin fog moves gently.
     shared_moments: a channel's nine harmonics share one moment, which halves the memory.
     band_rates, band_decay: for harmonics of degree 0, 1 and 2, a factor on the colour's rate, and
         the weight decay in units of that rate.
     slices: a step applies total variation to one of this many runs of rows, in turn.
-    density_smoothing, color_smoothing: differences below these are pulled on linearly.
     round_steps: between refreshes of what rays can skip.
     records: room for a step's visits of rays to voxels, of 32 bytes each.
-    max_rows: the weakest voxels are dropped to stay within it.
     """
 
     stages: tuple[Stage, ...]
@@ -82,22 +90,17 @@ class Recipe:
     step_size: float = 0.5
     stop_threshold: float = 1e-7
     stratified: bool = False
-    jitter: float = 0.0
     alpha_weight: float = 0.0
     beta: float = 0.0
     sparsity: float = 0.0
     decay: float = 0.95
-    density_epsilon: float = 1e-8
-    color_epsilon: float = 1e-8
+    growth: float = 0.0
     shared_moments: bool = False
     band_rates: tuple[float, float, float] = (1.0, 1.0, 1.0)
     band_decay: tuple[float, float, float] = (0.0, 0.0, 0.0)
     slices: int = 100
-    density_smoothing: float = math.sqrt(1e-9)
-    color_smoothing: float = math.sqrt(1e-9)
     round_steps: int = 16
     records: int = 2**23
-    max_rows: int = 44_000_000
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
@@ -108,16 +111,10 @@ class Recipe:
         _check(
             self,
             first_density=(1e-6, 1e6),
-            jitter=(0, 1),
             decay=(0, 1),
-            density_epsilon=(1e-18, 1),
-            color_epsilon=(1e-18, 1),
-            density_smoothing=(1e-9, 1e9),
-            color_smoothing=(1e-9, 1e9),
             slices=(1, 2**20),
             round_steps=(1, _native.MAX_ROUND),
             records=(8 * math.ceil(longest_ray + 1), 2**28),
-            max_rows=(1, 2**30),
         )
         integer(self.steps, "steps", 1, MAX_STEPS)
 
@@ -145,15 +142,14 @@ class Recipe:
             np.float32
         )
 
-    def method(self, unit: float, has_alpha: bool) -> tuple[Any, ...]:
+    def method(self, stage: Stage, unit: float, has_alpha: bool) -> tuple[Any, ...]:
         """The kernels' other settings."""
         return (
             self.stratified,
-            self.jitter,
             (self.alpha_weight * has_alpha, self.beta, self.sparsity),
-            self.decay,
-            (self.density_epsilon * unit, self.color_epsilon),
-            ((self.density_smoothing / unit) ** 2, self.color_smoothing**2),
+            (self.decay, stage.density_epsilon * unit, stage.color_epsilon),
+            self.growth,
+            _VARIATION_EPSILON / unit**2,
             self.band_rates,
             self.band_decay,
         )
@@ -173,65 +169,3 @@ def _check(recipe: Any, **ranges: tuple[float, float]) -> None:
             count = len(field.type.__args__)  # type: ignore[union-attr]
             value = numbers(value, name, count, *limits)
         object.__setattr__(recipe, name, value)
-
-
-def _shares(steps: int, weights: list[float]) -> list[int]:
-    ends = np.rint(np.cumsum(weights) / sum(weights) * steps)
-    return [int(share) for share in np.diff(ends, prepend=0)]
-
-
-def svox2_recipe(resolution: int = 512, steps: int = 128_000) -> Recipe:
-    """svox2's settings for synthetic scenes. Its schedule stretches with `steps`."""
-    coarse, fine = _shares(steps, [0.3, 0.7])
-
-    def rates(first: float, last: float, start: float, end: float) -> tuple[float, float]:
-        a, b = (first * (last / first) ** (done * 128 / 250) for done in (start, end))
-        return a, b
-
-    stages = (
-        Stage(
-            max(resolution // 2, 2),
-            coarse,
-            5000,
-            rates(30, 0.05, 0, 0.3),
-            rates(0.01, 5e-6, 0, 0.3),
-            1e-5,
-            1e-3,
-        ),
-        Stage(resolution, fine, 5000, rates(30, 0.05, 0.3, 1), rates(0.01, 5e-6, 0.3, 1)),
-    )
-    return Recipe(stages, warmup_steps=steps * 15 // 128, max_rows=64 * resolution**2)
-
-
-def default_recipe(resolution: int = 512, steps: int = 6000) -> Recipe:
-    sides = [max(resolution // part, min(resolution, 16)) for part in (8, 4, 2, 1)]
-    stages = []
-    for at, (side, count) in enumerate(zip(sides, _shares(steps, [1, 1, 2, 6]), strict=True)):
-        last = at == 3
-        density, color = (
-            (0.2 * side / 2, (0.01 if last else 0.1) * side / 2),
-            (0.05, 0.002 if last else 0.02),
-        )
-        rays = max(4096, side * resolution // 4)
-        stages.append(
-            Stage(
-                side,
-                count,
-                rays,
-                density,
-                color,
-                1e-5,
-                1e-3,
-                keep_stop=0.05,
-                dilations=1,
-                crop=at == 1,
-            )
-        )
-    return Recipe(
-        tuple(stages),
-        stop_threshold=1e-3,
-        stratified=True,
-        shared_moments=True,
-        slices=16,
-        max_rows=64 * resolution**2,
-    )

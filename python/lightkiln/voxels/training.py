@@ -6,18 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from lightkiln import _native
-from lightkiln.framing import packed_cameras
+from lightkiln.camera import Camera
+from lightkiln.framing import packed_cameras, pixel_size
 from lightkiln.scene import Scene
 from lightkiln.tensors import empty, to_numpy, upload, zeros
 from lightkiln.voxels.checkpoint import Position, moment_count
 from lightkiln.voxels.field import BYTE, FLOAT, INT, ORIGIN, march_of
 from lightkiln.voxels.grid import Grid
-from lightkiln.voxels.lattice import Lattice, cubic_lattice
+from lightkiln.voxels.lattice import Lattice, cubic_lattice, lattice_for
 from lightkiln.voxels.options import Options, Triple, box
 from lightkiln.voxels.recipe import Recipe, Stage
 from lightkiln.voxels.resampling import prune, resample, voxels_of
 
 _RECORD_SHARE = 0.85  # of the room that a step aims to fill, at most
+_FAINTEST = 1e-9  # weight
+_RAYS_PER_VOXEL = 2  # along its side, when pruning
 
 
 def first_grid(lattice: Lattice, recipe: Recipe, options: Options, device: int) -> Grid:
@@ -85,6 +88,9 @@ class Run:
         """Returns the sum of the squared errors, and how many values it is over."""
         recipe, grid, (number, step, rays, drawn) = self._recipe, self.grid, self.position
         stage, unit = recipe.stages[number], max(grid.radius)
+        if grid.density.shape[0] == 0:
+            self.position = self.position._replace(step=recipe.first_step(number + 1))
+            return 0.0, 0
         if self._workspace is None:
             size = workspace_bytes(grid.shape, grid.density.shape[0], recipe, stage)
             self._workspace = empty((size,), BYTE, self._device)
@@ -96,7 +102,7 @@ class Run:
             (ORIGIN, grid.radius),
             march_of(grid.options),
             (rays, recipe.slices_in(stage), recipe.records),
-            recipe.method(unit, self._has_alpha),
+            recipe.method(stage, unit, self._has_alpha),
             self._seed,
             drawn,
             step,
@@ -117,24 +123,40 @@ class Run:
         lattice = cubic_lattice(
             *(self._seen_box(stage) if stage.crop else self.grid.box), stage.resolution
         )
-        grid = resample(
-            self.grid,
-            lattice.shape,
-            threshold=stage.keep_weight / stage.resolution,
-            cameras=self._scene.cameras,
-            stop_threshold=stage.keep_stop,
-            dilations=stage.dilations,
-            max_rows=self._recipe.max_rows,
-            center=lattice.center,
-            radius=lattice.radius,
-        )
+        # After very few steps nothing is solid yet, and whatever the cameras see is kept.
+        for threshold in (stage.keep_weight / stage.resolution, _FAINTEST):
+            grid = resample(
+                self.grid,
+                lattice.shape,
+                threshold=threshold,
+                cameras=self._cameras_for(lattice),
+                stop_threshold=stage.keep_stop,
+                dilations=stage.dilations,
+                max_rows=stage.max_rows,
+                center=lattice.center,
+                radius=lattice.radius,
+            )
+            if grid.density.shape[0]:
+                break
         self._enter(grid, self.position._replace(stage=self.position.stage + 1, rays=stage.rays))
+
+    def _cameras_for(self, lattice: Lattice) -> list[Camera]:
+        """With no more pixels than it takes to see every voxel."""
+        voxel = 2 * max(lattice.radius) / max(lattice.shape)
+        pixel = pixel_size(self._scene, np.array(lattice.center))
+        scale = _RAYS_PER_VOXEL * pixel / voxel
+        if not 0 < scale < 1:
+            return list(self._scene.cameras)
+        return [
+            camera.resized((math.ceil(scale * camera.width), math.ceil(scale * camera.height)))
+            for camera in self._scene.cameras
+        ]
 
     def _seen_box(self, stage: Stage) -> tuple[Triple, Triple]:
         seen = prune(
             self.grid,
             threshold=stage.keep_weight / max(self.grid.shape),
-            cameras=self._scene.cameras,
+            cameras=self._cameras_for(lattice_for(self.grid, None)),
             stop_threshold=stage.keep_stop,
             dilations=1,
         )
