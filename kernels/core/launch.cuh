@@ -85,6 +85,11 @@ __device__ __forceinline__ void prefetch(const void *address) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+/* Into L2 alone. */
+__device__ __forceinline__ void prefetch_far(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 } // namespace lk
 
 #endif

@@ -49,7 +49,10 @@ struct recording_pass {
     int ray;
     int64_t place; /* of the window's first record, in lane 0 */
 
-    __device__ __forceinline__ void announce(int visits) {
+    __device__ __forceinline__ void announce(int visits, const walk_memory &memory) {
+        for (int visit = lane_index(); visit < visits; visit += WARP) {
+            prefetch_far(step.heads + memory.rows[visit]);
+        }
         if (lane_index() == 0) {
             place = lk_atomic_count(&step.call.record_counts[step.index], visits);
         }

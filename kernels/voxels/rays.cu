@@ -23,7 +23,7 @@ template <int BASIS> struct backward_pass {
     float harmonic, to_harmonic; /* of this lane's column */
     float to_ray[LK_RAY_TERMS];
 
-    __device__ __forceinline__ void announce(int) const {}
+    __device__ __forceinline__ void announce(int, const walk_memory &) const {}
 
     __device__ __forceinline__ void find_terms(const lane_sample &own, const walk_memory &memory,
                                                float terms[TERMS]) {

@@ -87,6 +87,13 @@ __device__ __forceinline__ void color_visits(const lk_grid &grid, const lk_ray &
                                              lane_sample &own, walk_memory &memory) {
     float basis[LK_MAX_BASIS];
     lk_harmonics(ray.direction, basis);
+    /* Later turns of the loop below would each wait for memory anew. */
+    for (int visit = WARP + lane_index(); visit < count; visit += WARP) {
+        const float *sh = grid.values.sh + static_cast<int64_t>(memory.rows[visit]) * 3 * BASIS;
+        for (int column = 0; column < 3 * BASIS; column += 13) { /* every 64 bytes that it spans */
+            prefetch_far(sh + column);
+        }
+    }
     for (int visit = lane_index(); visit < count; visit += WARP) {
         float color[3];
         lk_row_color(&grid, memory.rows[visit], BASIS, basis, color);
@@ -111,7 +118,6 @@ __device__ __forceinline__ void emit_visits(Pass &pass, int count, bool is_shade
                                             const lane_sample &own, walk_memory &memory) {
     constexpr int VECTORS = Pass::TERMS / 4;
     const int lane = lane_index();
-    pass.announce(count);
     float terms[Pass::TERMS] = {};
     if (is_shaded) {
         pass.find_terms(own, memory, terms);
@@ -148,7 +154,7 @@ __device__ __forceinline__ void emit_visits(Pass &pass, int count, bool is_shade
 /* Follows a ray from sample `first`, and returns its finished sums in every lane. A Pass has
      DEPTH                             whether depth is wanted
      TERMS                             0, or 4 or 8 with the functions below
-     announce(visits)                  called by all lanes, for each window
+     announce(visits, memory)          called by all lanes, once a window's visits are listed
      find_terms(own, memory, terms)    called by the lanes whose samples count
      emit(first, count, row, sums)     called by all lanes; the first `count` hold a visit each */
 template <int BASIS, typename Pass>
@@ -194,6 +200,9 @@ __device__ __forceinline__ lk_sums warp_walk(const lk_grid &grid, const lk_march
         const bool is_shaded = shaded >> lane & 1;
 
         const int visits = list_visits(shaded, rows, own, memory);
+        if constexpr (Pass::TERMS > 0) {
+            pass.announce(visits, memory);
+        }
         color_visits<BASIS>(grid, ray, visits, own, memory);
         lk_sums alone = lk_no_sums();
         if (is_shaded) {

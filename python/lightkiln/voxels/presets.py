@@ -45,10 +45,10 @@ class _Level(NamedTuple):
 
 # Chosen on training views of the NeRF lego scene that were held out.
 _LEVELS = (
-    _Level(1 / 8, 0.7, 0.05, (0.05, 0.017), (0.03, 0.03), (1e-8, 2e-3)),
-    _Level(1 / 4, 0.7, 0.05, (0.1, 0.05), (0.04, 0.02), (2.5e-5, 2e-3)),
+    _Level(1 / 8, 0.7, 0.06, (0.05, 0.017), (0.03, 0.03), (1e-8, 2e-3)),
+    _Level(1 / 4, 0.7, 0.06, (0.1, 0.05), (0.04, 0.02), (2.5e-5, 2e-3)),
     _Level(1 / 2, 2, 0.15, (0.1, 0.05), (0.04, 0.02), (2.5e-5, 2e-3)),
-    _Level(3 / 4, 3, 0.3, (0.1, 0.05), (0.05, 0.025), (1e-5, 5e-4)),
+    _Level(3 / 4, 3, 0.3, (0.1, 0.05), (0.05, 0.025), (1e-5, 5e-4), (0.5, 0.1, 1)),
     _Level(1, 5, 0.4, (0.1, 0.002), (0.04, 0.004), (4e-6, 3e-4), (3, 0.15, 0)),
 )
 _FEWEST_RAYS, _SHORTEST_SIDE = 2048, 16
@@ -57,13 +57,13 @@ _RECORDS_PER_RAY = 48
 
 def default_sizes(pixels: int, *, on_cpu: bool) -> dict[str, int]:
     """Arguments of `default_recipe` for images whose longest side is `pixels`."""
-    resolution = max(round(0.8 * pixels), min(pixels, 128), 32)
+    resolution = max(round(0.72 * pixels), min(pixels, 128), 32)
     if on_cpu:
         return {"resolution": min(resolution, 160), "steps": 4000}
     return {"resolution": min(resolution, 640)}
 
 
-def default_recipe(resolution: int = 640, steps: int = 8000) -> Recipe:
+def default_recipe(resolution: int = 576, steps: int = 8000) -> Recipe:
     """Five stages of large batches, each of which crops and prunes what the last one found."""
     stages = []
     for level, count in zip(
@@ -82,7 +82,7 @@ def default_recipe(resolution: int = 640, steps: int = 8000) -> Recipe:
                 density_variation=level.variation[0] * coarseness,
                 color_variation=level.variation[1],
                 density_epsilon=2.5e-11 * coarseness**3,
-                color_epsilon=2e-9 * coarseness**2,
+                color_epsilon=1.5e-9 * coarseness**2,
                 keep_weight=level.keep[0],
                 keep_stop=level.keep[1],
                 dilations=level.keep[2],
@@ -101,6 +101,7 @@ def default_recipe(resolution: int = 640, steps: int = 8000) -> Recipe:
         band_rates=(1, 0.5, 0.125),
         band_decay=(0, 0.02, 0.04),
         slices=128,
+        round_steps=32,
         records=max(2**20, _RECORDS_PER_RAY * stages[-1].rays),
     )
 

@@ -20,6 +20,7 @@ from lightkiln.voxels.resampling import prune, resample, voxels_of
 
 _RECORD_SHARE = 0.85  # of the room that a step aims to fill, at most
 _FAINTEST = 1e-9  # weight
+_HAZE = 0.015  # a weight below which a voxel does not hold the box open
 _RAYS_PER_VOXEL = 2  # along its side, when pruning
 
 
@@ -155,7 +156,7 @@ class Run:
     def _seen_box(self, stage: Stage) -> tuple[Triple, Triple]:
         seen = prune(
             self.grid,
-            threshold=stage.keep_weight / max(self.grid.shape),
+            threshold=max(stage.keep_weight / max(self.grid.shape), _HAZE),
             cameras=self._cameras_for(lattice_for(self.grid, None)),
             stop_threshold=stage.keep_stop,
             dilations=1,
