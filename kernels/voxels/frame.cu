@@ -1,9 +1,9 @@
 /* A camera's rays on the GPU. A thread owns a pixel, and a warp a tile of 8x4, whose rays meet the
    same voxels at about the same time and so share cache lines.
 
-   Lanes search for their next sample until enough of them have one. The corners that changed since
-   each one's last sample, about three of eight, are then listed and coloured by all lanes alike,
-   so that the costly part runs with full warps. Colours wait in shared memory. */
+   Each turn, every lane skips or takes one sample. The corners that changed since a lane's last
+   colour, about three of eight, are listed and then coloured by all lanes alike, so that the costly
+   part runs with full warps. Colours wait in shared memory. */
 #include "core/launch.cuh"
 #include "voxels/pixel.h"
 
@@ -71,19 +71,16 @@ __launch_bounds__(THREADS) void frame_kernel(const __grid_constant__ lk_frame_ar
     lk_sums sums = lk_no_sums();
     lk_cell cell;
     int next = lk_next_sample(&grid, &ray, in_image ? 0 : ray.count, &cell);
-    float sigma = 0.0f;
-    bool found = false; /* the sample before `next` passed, and is not yet blended */
-    while (__any_sync(ALL_LANES, found || next < ray.count)) {
-        if (!found && next < ray.count) {
+    while (__any_sync(ALL_LANES, next < ray.count)) {
+        float sigma = 0.0f;
+        if (next < ray.count) {
             cell = lk_cell_of(&grid, &ray, next);
             const int empty = lk_empty_samples(&grid, &ray, &cell);
             sigma = empty ? 0.0f : lk_enter_cell(&grid, &cell, &corners);
-            found = sigma > args.march.sigma_threshold;
             next += max(empty, 1);
         }
-        const int ready = __popc(__ballot_sync(ALL_LANES, found));
-        const int searching = __popc(__ballot_sync(ALL_LANES, !found && next < ray.count));
-        if (ready <= searching) {
+        const bool found = sigma > args.march.sigma_threshold;
+        if (!__any_sync(ALL_LANES, found)) {
             continue;
         }
         color_corners<BASIS>(grid, ray, corners, found ? corners.uncolored : 0, memory);
@@ -104,7 +101,6 @@ __launch_bounds__(THREADS) void frame_kernel(const __grid_constant__ lk_frame_ar
             lk_blend(&sums, &ray, &sample, false);
             next = sums.light < args.march.stop_threshold ? ray.count : next;
             corners.uncolored = 0;
-            found = false;
         }
     }
     if (in_image) {
