@@ -47,16 +47,6 @@ def network_input(model, n):
     return textures.network_output(probe)[..., 0]
 
 
-def test_fp8_landmarks():
-    values = textures.e4m3_values()
-    landmarks = {0x00: 0, 0x01: 2**-9, 0x07: 7 * 2**-9, 0x08: 2**-6, 0x38: 1, 0x78: 256, 0x7E: 448}
-    assert {code: values[code] for code in landmarks} == landmarks
-    assert np.flatnonzero(np.isnan(values)).tolist() == [0x7F, 0xFF]
-    assert (np.diff(values[:0x7F]) > 0).all()
-    assert_array_equal(values[0x80:], -values[:0x80])
-    assert np.signbit(values[0x80])
-
-
 def test_the_even_feature_is_the_low_nibble():
     values = textures.unpack_latents(np.array([[[0xF0, 0x78]]], np.uint8))
     assert values.tolist() == [[[-0.9375, 0.9375, 0.0625, -0.0625]]]

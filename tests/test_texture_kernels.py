@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lightkiln import _native
 from lightkiln.bench import texture_accuracy
 from lightkiln.bench.texture_cases import CASES, Case, as_reference
-from lightkiln.devices import CPU_LEVELS
 from lightkiln.reference import textures as reference
+from lightkiln.reference.fp8 import e4m3_values, from_e4m3
 from lightkiln.textures import Texture, layout, quantization
 
 
@@ -52,16 +51,9 @@ def test_more_tiles_than_one_launch_holds(check, device):
     assert_accurate(check, Case((65, 3800), 2, (8, 8)), device)
 
 
-@pytest.mark.parametrize("level", range(len(CPU_LEVELS)), ids=CPU_LEVELS)
-def test_every_instruction_set_matches_reference(level):
-    current, best, threads = _native.cpu_state()
-    if level > best:
-        pytest.skip(f"this CPU lacks {CPU_LEVELS[level]}")
-    _native.configure_cpu(level, threads)
-    try:
-        assert [row for row in texture_accuracy.deviations("cpu") if not row.passed] == []
-    finally:
-        _native.configure_cpu(current, threads)
+@pytest.mark.usefixtures("every_instruction_set")
+def test_every_instruction_set_matches_reference():
+    assert [row for row in texture_accuracy.deviations("cpu") if not row.passed] == []
 
 
 def test_a_wrong_kernel_fails_the_comparison(monkeypatch):
@@ -116,16 +108,14 @@ def test_every_fp8_code_is_read_exactly(device):
         probe = replace(model, weights=weights, weight_scales=np.ones_like(biases), biases=biases)
         decoded = Texture(probe, device).decode(dtype=np.float32).numpy().ravel()
         # NaN codes give 0. The GPU rounds the hidden value to float16; codes are 6% or more apart.
-        np.testing.assert_allclose(
-            decoded, np.nan_to_num(4 * reference.e4m3_values()[codes]), rtol=1e-3
-        )
+        np.testing.assert_allclose(decoded, np.nan_to_num(4 * from_e4m3(codes)), rtol=1e-3)
 
 
 def test_fp8_weights_are_stored_as_the_nearest_code():
     values = np.random.default_rng(0).normal(size=(1, 2000)) * np.logspace(-4, 3, 2000)
     one = np.ones(1, np.float32)
     stored = quantization.store_weights(values, one, "fp8")
-    table = reference.e4m3_values()
+    table = e4m3_values()
     np.testing.assert_array_equal(
         abs(table[stored] - values)[0], np.nanmin(abs(table[:, None] - values), axis=0)
     )

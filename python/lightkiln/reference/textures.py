@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from lightkiln.reference.fp8 import from_e4m3
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
@@ -54,16 +56,6 @@ class Gradients:
     taps: Floats
     weights: Floats
     biases: Floats
-
-
-def e4m3_values() -> Floats:
-    """The value of every FP8 E4M3FN code, [256]."""
-    code = np.arange(256)
-    exponent = (code >> 3) & 15
-    fraction = (code & 7) / 8
-    magnitude = np.where(exponent == 0, fraction * 2.0**-6, (1 + fraction) * 2.0 ** (exponent - 7))
-    magnitude[[0x7F, 0xFF]] = np.nan
-    return np.where(code & 0x80, -magnitude, magnitude)
 
 
 def unpack_latents(grid: NDArray[Any]) -> Floats:
@@ -281,7 +273,7 @@ class _Layer:
 
 
 def _layers(model: Model) -> list[_Layer]:
-    stored = e4m3_values()[model.weights] if model.weights.dtype == np.uint8 else model.weights
+    stored = from_e4m3(model.weights) if model.weights.dtype == np.uint8 else model.weights
     weights = stored.astype(np.float64) * model.weight_scales.astype(np.float64)[:, None]
     biases = model.biases.astype(np.float64)
     layer_rows = slice(0, 64), slice(64, 128), slice(128, 128 + len(model.ranges))
