@@ -183,6 +183,22 @@ def test_it_compiles_to_one_graph(torch, leaf, posed):
         assert_close(*gradients, REORDERING)
 
 
+@pytest.mark.parametrize("views", [1, 2])
+def test_new_cameras_are_not_compiled_one_by_one(torch, leaf, views):
+    torch.compiler.reset()
+    spheres = [leaf(array) for array in CASE.spheres()]
+    compiled = torch.compile(render, fullgraph=True, backend="aot_eager")
+    # The first call takes the camera's numbers for constants, and the second makes them inputs.
+    for index in range(5):
+        eyes = [(2.3 - 0.3 * index, 1.4 + 0.1 * index, at + 0.2 * index + 1) for at in range(views)]
+        cameras = [
+            Camera.look_at(eye, (0, 0.1, 0), size=CASE.size, fov_degrees=50 + index) for eye in eyes
+        ]
+        with torch.compiler.set_stance("default" if index < 2 else "fail_on_recompile"):
+            found = compiled(spheres, cameras)
+        assert all(map(torch.equal, found[:3], render(spheres, cameras)[:3]))
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize("deterministic", [False, True])

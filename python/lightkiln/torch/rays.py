@@ -78,6 +78,12 @@ def constants(values: Sequence[float], device: torch.device) -> Tensor:
     return torch.stack([zero + value for value in values])
 
 
+def host_cameras(cameras: Sequence[Camera]) -> Tensor:
+    """float64 [views, 16] on the CPU, of cameras that hold no tensors: see `Camera.packed`."""
+    values = [value for camera in cameras for value in camera.packed or ()]
+    return constants(values, torch.device("cpu")).view(len(cameras), -1)
+
+
 def _scalar(value: Any, like: Tensor) -> Any:
     return value.to(like).reshape(()) if isinstance(value, Tensor) else value
 

@@ -13,6 +13,7 @@ from lightkiln.spheres import pipeline, rendering
 from lightkiln.spheres.pipeline import Images, Spheres
 from lightkiln.spheres.rendering import Rendering
 from lightkiln.torch import sphere_operators
+from lightkiln.torch.rays import host_cameras
 from lightkiln.torch.sphere_operators import background_gradient, detached
 
 
@@ -71,7 +72,7 @@ def render(
 
 def _packed(views: Sequence[Camera]) -> Tensor:
     if all(view.packed is not None for view in views):
-        return torch.tensor([view.packed for view in views], dtype=torch.float32, device="cpu")
+        return host_cameras(views).float()
     packed: Tensor = rendering.stack_with_torch(views)
     return packed
 
