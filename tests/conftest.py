@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from functools import cache
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import lightkiln as lk
+from lightkiln import _native
+from lightkiln.devices import CPU_LEVELS
 
 backends = cache(lk.backends)
 
@@ -38,6 +41,24 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=range(len(CPU_LEVELS)), ids=CPU_LEVELS)
+def every_instruction_set(request):
+    current, best, threads = _native.cpu_state()
+    if request.param > best:
+        pytest.skip(f"this CPU lacks {CPU_LEVELS[request.param]}")
+    _native.configure_cpu(request.param, threads)
+    yield
+    _native.configure_cpu(current, threads)
+
+
+@pytest.fixture
+def ctrl_c():
+    """A function that presses it. Background jobs start with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
 
 
 # Frameworks are fixtures, not imports, so that --require-cuda sees each test that lacks one.

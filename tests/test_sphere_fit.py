@@ -13,6 +13,7 @@ from lightkiln import spheres
 from lightkiln.camera import orbit
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.views import mean_score, score
+from voxel_scene import write_scene
 
 SIZE, STEPS, WHITE = (32, 32), 600, (1.0, 1.0, 1.0)
 CENTERS = np.array([[0.5, 0, -0.2], [-0.4, 0.4, -0.2], [-0.3, -0.5, -0.1], [0, 0, 0.5]], np.float32)
@@ -63,15 +64,7 @@ def scene():
 def folder(scene, tmp_path):
     """The scene in the Blender layout."""
     folder = tmp_path / "balls"
-    for split, views in (("train", scene.train), ("test", scene.test)):
-        (folder / split).mkdir(parents=True)
-        frames = []
-        for at, (camera, image) in enumerate(zip(views.cameras, views.images, strict=True)):
-            Image.fromarray(image).save(folder / split / f"{at:04}.png")
-            pose = camera.camera_to_world * (1, -1, -1, 1)
-            frames.append({"file_path": f"{split}/{at:04}", "transform_matrix": pose.tolist()})
-        document = {"fl_x": scene.cameras[0].fx, "frames": frames}
-        (folder / f"transforms_{split}.json").write_text(json.dumps(document))
+    write_scene(scene, folder)
     return folder
 
 

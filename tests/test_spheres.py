@@ -5,10 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lightkiln as lk
-from lightkiln import _native
 from lightkiln.bench.sphere_accuracy import CASES, FAR, NEAR, RIM, Case, as_view, compare
 from lightkiln.camera import Camera, orbit
-from lightkiln.devices import CPU_LEVELS, device_number
+from lightkiln.devices import device_number
 from lightkiln.reference import spheres as reference
 from lightkiln.spheres.rendering import Rendering, render
 from lightkiln.tensors import to_numpy, upload
@@ -75,16 +74,9 @@ def test_drawn_cases_match_reference(device, seed):
     assert failures(case, device, seed > 2) == []
 
 
-@pytest.mark.parametrize("level", range(len(CPU_LEVELS)), ids=CPU_LEVELS)
-def test_every_instruction_set_matches_reference(level):
-    current, best, threads = _native.cpu_state()
-    if level > best:
-        pytest.skip(f"this CPU lacks {CPU_LEVELS[level]}")
-    _native.configure_cpu(level, threads)
-    try:
-        assert [row for case in CASES[:6] for row in failures(case, "cpu")] == []
-    finally:
-        _native.configure_cpu(current, threads)
+@pytest.mark.usefixtures("every_instruction_set")
+def test_every_instruction_set_matches_reference():
+    assert [row for case in CASES[:6] for row in failures(case, "cpu")] == []
 
 
 @pytest.mark.parametrize(

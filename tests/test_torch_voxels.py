@@ -465,6 +465,9 @@ def test_a_state_that_is_no_grid_changes_nothing(grid, make):
         grid.load_state_dict(state | {"links": grid.links})
     with pytest.raises(RuntimeError, match="sh must be float32"):
         grid.load_state_dict({"density": state["density"]}, strict=False)
+    for settings in (None, state["_extra_state"][:3], 0 * state["_extra_state"]):
+        with pytest.raises(RuntimeError, match="does not hold a box and options"):
+            grid.load_state_dict(state | {"_extra_state": settings})
     assert_same(grid, make())
 
 

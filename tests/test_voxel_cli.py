@@ -15,7 +15,7 @@ from PIL import Image
 from lightkiln import cli, load_scene, voxels
 from lightkiln.metrics import over_background, psnr, ssim
 from lightkiln.voxels.training import Run
-from voxel_scene import balls
+from voxel_scene import balls, write_scene
 
 SHORT = ("--resolution", 16, "--steps", 24)
 
@@ -37,19 +37,6 @@ main()
 """
 
 
-def write_scene(folder):
-    """In the Blender layout."""
-    for split, views in (("train", balls().train), ("test", balls().test)):
-        (folder / split).mkdir(parents=True)
-        frames = []
-        for at, (camera, image) in enumerate(zip(views.cameras, views.images, strict=True)):
-            Image.fromarray(image).save(folder / split / f"{at:04}.png")
-            pose = camera.camera_to_world * (1, -1, -1, 1)
-            frames.append({"file_path": f"{split}/{at:04}", "transform_matrix": pose.tolist()})
-        document = {"fl_x": views.cameras[0].fx, "frames": frames}
-        (folder / f"transforms_{split}.json").write_text(json.dumps(document))
-
-
 def block(center=0.0, radius=1.0, **options):
     """An opaque block in a corner of its box: over-bright red above, and blue below."""
     links = np.full((16, 16, 16), -1, np.int32)
@@ -62,7 +49,7 @@ def block(center=0.0, radius=1.0, **options):
 @pytest.fixture
 def folder(tmp_path):
     folder = tmp_path / "[red] {balls} é"
-    write_scene(folder)
+    write_scene(balls(), folder)
     block().save(folder / "block.lkv")
     return folder
 
@@ -217,6 +204,18 @@ def test_ctrl_c_before_training_promises_no_checkpoint(command, folder, monkeypa
     result = command("fit", folder, "-o", folder / "out.lkv", *SHORT, "--device", "cpu")
     assert result.returncode == 130
     assert result.stderr.splitlines()[-1] == "interrupted: there is no checkpoint to resume from"
+
+
+def test_ctrl_c_waits_for_a_finished_fit_to_be_saved(command, folder, monkeypatch, ctrl_c):
+    def impatient(*arguments, save=voxels.Grid.save, **keywords):
+        ctrl_c()
+        save(*arguments, **keywords)
+
+    monkeypatch.setattr(voxels.Grid, "save", impatient)
+    result = command("fit", folder, "-o", file := folder / "out.lkv", *SHORT, "--device", "cpu")
+    assert result.returncode == 130
+    assert f"saved {file}" in result.stderr.splitlines()
+    assert max(voxels.load(file, "cpu").shape) == 16
 
 
 def test_the_checkpoint_outlasts_a_lack_of_memory_and_a_failed_save(

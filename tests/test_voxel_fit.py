@@ -1,7 +1,6 @@
 """Fitting a voxel grid: single steps against the reference, then whole runs."""
 
 import os
-import signal
 import sys
 from dataclasses import replace
 from functools import cache
@@ -286,7 +285,7 @@ def no_training(monkeypatch):
 
 
 @pytest.fixture
-def interrupted(monkeypatch, tmp_path):
+def interrupted(monkeypatch, tmp_path, ctrl_c):
     """Presses Ctrl-C within the round that reaches a step, and gives the checkpoint."""
     train_round, file = Run.train_round, tmp_path / "run.checkpoint"
 
@@ -294,7 +293,7 @@ def interrupted(monkeypatch, tmp_path):
         def interrupting(run):
             result = train_round(run)
             if run.position.step >= step:
-                signal.raise_signal(signal.SIGINT)
+                ctrl_c()
             return result
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -302,10 +301,7 @@ def interrupted(monkeypatch, tmp_path):
             voxels.fit(balls(), device=device, recipe=recipe, checkpoint=file, **keywords)
         return file
 
-    # Background jobs start with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield fit
-    signal.signal(signal.SIGINT, previous)
+    return fit
 
 
 def test_a_fit_predicts_held_out_views_from_a_pruned_grid(device):
@@ -412,6 +408,38 @@ def test_a_run_that_dies_resumes_from_its_last_checkpoint(device, tmp_path, monk
     assert_same_grid(voxels.fit(balls(), resume=True, **settings), fitted(device, BRIEF))
 
 
+def test_a_second_ctrl_c_waits_for_the_checkpoint(device, interrupted, monkeypatch, ctrl_c):
+    def impatient(*arguments, write=checkpoint.write):
+        ctrl_c()
+        write(*arguments)
+
+    monkeypatch.setattr(checkpoint, "write", impatient)
+    assert checkpoint.read(interrupted(device, BRIEF, 20)).position.step == 20
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_run(device, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(checkpoint, "write", fail)
+    settings = {"recipe": BRIEF, "checkpoint": tmp_path / "run", "checkpoint_seconds": 0}
+    with pytest.warns(UserWarning, match="without a new checkpoint: the disk is full"):
+        grid = voxels.fit(balls(), device=device, **settings)
+    assert_same_grid(grid, fitted(device, BRIEF))
+
+
+def test_a_checkpoint_replaces_only_a_checkpoint_or_an_empty_file(device, interrupted, tmp_path):
+    (tmp_path / "run.checkpoint").touch()
+    for step in (40, 20):
+        file = interrupted(device, BRIEF, step)
+        assert checkpoint.read(file).position.step == step
+    fitted(device, BRIEF).save(file)
+    before = file.read_bytes()
+    with pytest.raises(FileExistsError, match="is not a checkpoint"):
+        voxels.fit(balls(), device=device, recipe=BRIEF, checkpoint=file, checkpoint_seconds=0)
+    assert file.read_bytes() == before
+
+
 def test_a_step_whose_records_do_not_fit_changes_nothing_and_is_taken_with_fewer_rays(device):
     run, _ = noisy_run(device, records=3000)
     before = state_of(run)
@@ -515,6 +543,8 @@ def test_a_corrupt_checkpoint_is_named(device, interrupted, request):
         ({"steps": 2.5}, "steps must be"),
         ({"seed": -1}, "seed must be"),
         ({"background": (1, 1)}, "background must be"),
+        ({"background": (255, 255, 255)}, "background must be from 0 to 1"),
+        ({"radius": np.ones((3, 3))}, "radius must be a number"),
         ({"center": (0, np.nan, 0)}, "center must be"),
         ({"radius": 0}, "radius must be"),
         ({"recipe": "best"}, "recipe must be"),
@@ -627,6 +657,19 @@ def test_the_units_of_a_scene_do_not_matter(device):
     )
 
 
+@pytest.mark.parametrize("box", [{"center": (5, 0, 0)}, {"radius": 0.2}], ids=["beside", "small"])
+def test_a_box_that_most_rays_miss_is_warned_of(device, box):
+    with pytest.warns(UserWarning, match=r"\d+% of the rays .* miss the box"):
+        voxels.fit(balls(), device=device, recipe=Recipe((STAGE,)), **box)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rays_of_the_background_may_miss_a_tight_box(device):
+    wide = seen_by([replace(one, fx=one.fx / 3, fy=one.fy / 3) for one in balls().cameras])
+    voxels.fit(wide, device=device, recipe=Recipe((STAGE,)), radius=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*miss the box")
 def test_a_given_box_is_kept(device):
     recipe = Recipe((replace(STAGE, steps=1),))
     grid = voxels.fit(balls(), device=device, recipe=recipe, center=(1, 2, 3), radius=(3, 2, 1))
@@ -656,6 +699,11 @@ def test_a_recipe_of_one_step_takes_it(device):
     grid = voxels.fit(balls(), device=device, recipe=recipe, progress=reports.append)
     assert [(report.step, report.steps) for report in reports] == [(1, 1)]
     assert abs(grid.sh.numpy()).max() == pytest.approx(STAGE.color_rate[0], rel=0.01)
+
+
+def test_the_default_recipe_names_a_bad_resolution():
+    with pytest.raises(ValueError, match="resolution must be from 2 to 1290, got 0"):
+        voxels.default_recipe(0)
 
 
 def test_the_svox2_recipe_has_the_schedule_of_svox2():

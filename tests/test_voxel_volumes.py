@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lightkiln import _native, voxels
+from lightkiln import voxels
 from lightkiln.bench import voxel_accuracy as accuracy
 from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, VOLUMES, Case, Volume, uploader
-from lightkiln.devices import CPU_LEVELS
 from lightkiln.reference import voxels as reference
 
 CODES = ["skip_codes", "distance_codes"]
@@ -24,16 +23,9 @@ def failures(deviations):
     return [row for row in deviations if not row.passed]
 
 
-@pytest.mark.parametrize("level", range(len(CPU_LEVELS)), ids=CPU_LEVELS)
-def test_every_instruction_set_matches_reference(level):
-    current, best, threads = _native.cpu_state()
-    if level > best:
-        pytest.skip(f"this CPU lacks {CPU_LEVELS[level]}")
-    _native.configure_cpu(level, threads)
-    try:
-        assert failures(accuracy.deviations("cpu")) == []
-    finally:
-        _native.configure_cpu(current, threads)
+@pytest.mark.usefixtures("every_instruction_set")
+def test_every_instruction_set_matches_reference():
+    assert failures(accuracy.deviations("cpu")) == []
 
 
 @pytest.mark.parametrize("volume", VOLUMES, ids=str)

@@ -1,9 +1,11 @@
 """A small scene for the tests of voxel fitting: four matt balls, traced in NumPy."""
 
+import json
 from dataclasses import fields
 from functools import cache
 
 import numpy as np
+from PIL import Image
 
 import lightkiln as lk
 from lightkiln.camera import orbit
@@ -59,3 +61,16 @@ def balls():
             )
         ]
     )
+
+
+def write_scene(scene, folder):
+    """In the Blender layout."""
+    for split, views in (("train", scene.train), ("test", scene.test)):
+        (folder / split).mkdir(parents=True)
+        frames = []
+        for at, (camera, image) in enumerate(zip(views.cameras, views.images, strict=True)):
+            Image.fromarray(image).save(folder / split / f"{at:04}.png")
+            pose = camera.camera_to_world * (1, -1, -1, 1)
+            frames.append({"file_path": f"{split}/{at:04}", "transform_matrix": pose.tolist()})
+        document = {"fl_x": views.cameras[0].fx, "frames": frames}
+        (folder / f"transforms_{split}.json").write_text(json.dumps(document))

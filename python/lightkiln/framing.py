@@ -6,6 +6,15 @@ from numpy.typing import NDArray
 from lightkiln.scene import Scene
 
 
+def training_views(scene: Scene) -> Scene:
+    """Those of a `fit`'s argument, which must be a scene that has some."""
+    if not isinstance(scene, Scene):
+        raise TypeError(f"fit: scene must be a Scene, as load_scene gives, got {type(scene)}")
+    if len(views := scene.train) == 0:
+        raise ValueError("fit: scene has no training views")
+    return views
+
+
 def packed_cameras(scene: Scene) -> NDArray[np.float64]:
     """[views, 16], as in `Camera.packed`."""
     return np.array([camera.packed for camera in scene.cameras])

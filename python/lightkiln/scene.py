@@ -137,7 +137,7 @@ def _read_transforms(file: Path) -> list[tuple[Camera, NDArray[np.uint8], str]]:
             return camera, _rgba(pixels, "the image"), name
         except OSError as error:
             raise type(error)(f"{where}: {error}") from error
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, ArithmeticError) as error:
             raise ValueError(f"{where}: {error}") from error
 
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:

@@ -13,7 +13,7 @@ from lightkiln import spheres
 from lightkiln.camera import Camera
 from lightkiln.cli import drawing
 from lightkiln.cli.common import AsJson, Device, load_quietly, parse_color, print_json, resolve
-from lightkiln.cli.fitting import Background, ScenePath, check_output
+from lightkiln.cli.fitting import Background, ScenePath, check_output, print_summary
 from lightkiln.images import write_image
 from lightkiln.scene import load_scene
 from lightkiln.spheres import Cloud
@@ -79,10 +79,7 @@ def fit(
         saved = replace(spheres.load(output), background=cloud.background)
         summary["psnr"] = mean_score(saved, test.cameras, test.images, device)
         line += "; {psnr:.2f} dB on {test_views} test views"
-    if as_json:
-        print_json(summary)
-    else:
-        print(line.format_map(summary))
+    print_summary(summary, line, as_json)
 
 
 @app.command()

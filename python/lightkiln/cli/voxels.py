@@ -25,7 +25,7 @@ from lightkiln.cli.common import (
     print_json,
     resolve,
 )
-from lightkiln.cli.fitting import Background, ScenePath, check_output
+from lightkiln.cli.fitting import Background, ScenePath, check_output, print_summary
 from lightkiln.devices import device_number
 from lightkiln.files import check_writable
 from lightkiln.framing import viewed_cube
@@ -35,6 +35,7 @@ from lightkiln.scene import Scene, load_scene
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.voxels import Grid
 from lightkiln.voxels.checkpoint import is_checkpoint
+from lightkiln.voxels.fitting import interrupts_deferred
 from lightkiln.voxels.memory import require_room
 from lightkiln.voxels.options import Triple, integer, triple
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS
@@ -124,8 +125,11 @@ def fit(
             resume=resume,
         )
         seconds = time.perf_counter() - began
+    # The grid is in no file yet, so Ctrl-C must wait.
+    with interrupts_deferred(), _saying_how_to_resume(checkpoint):
         grid.save(output, precision=rounding)
-    checkpoint.unlink(missing_ok=True)
+        checkpoint.unlink(missing_ok=True)
+        print(f"saved {output}", file=sys.stderr)
 
     test = scene.test
     summary: dict[str, Any] = {
@@ -149,10 +153,7 @@ def fit(
         means = drawing.summarize_scores([_score(*pair, backdrop) for pair in pairs])
         summary |= {"psnr": means["psnr"], "ssim": means["ssim"]}
         line += "; {psnr:.2f} dB and SSIM {ssim:.4f} on {test_views} test views"
-    if as_json:
-        print_json(summary)
-    else:
-        print(line.format_map(summary))
+    print_summary(summary, line, as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.devices import CPU, device_number
-from lightkiln.framing import pixel_size
+from lightkiln.framing import pixel_size, training_views
 from lightkiln.metrics import psnr
 from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
@@ -84,11 +84,7 @@ def fit(
 
 
 def _training_views(scene: Scene) -> Scene:
-    if not isinstance(scene, Scene):
-        raise TypeError(f"fit: scene must be a Scene, as load_scene gives, got {type(scene)}")
-    scene = scene.train
-    if len(scene) == 0:
-        raise ValueError("fit: scene has no training views")
+    scene = training_views(scene)
     first = scene.cameras[0]
     for camera, name in zip(scene.cameras, scene.names, strict=True):
         if (camera.size, camera.orthographic) != (

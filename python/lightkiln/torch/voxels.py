@@ -110,10 +110,9 @@ class VoxelGrid(nn.Module):
         learning = torch.is_grad_enabled() and (self.density.requires_grad or self.sh.requires_grad)
         # The frame kernel is faster, but has no backward pass and takes its camera from the host.
         if not learning and all(each.packed is not None for each in cameras):
-            packed = [value for each in cameras for value in each.packed or ()]
             images = operators.render(
                 *self._operands(self.center, settings),
-                rays.constants(packed, torch.device("cpu")).view(len(cameras), -1),
+                rays.host_cameras(cameras),
                 [each.orthographic for each in cameras],
                 *cameras[0].size,
             )
@@ -231,6 +230,12 @@ class VoxelGrid(nn.Module):
             occupancy = Grid(links, density, sh).occupancy
         except (TypeError, ValueError) as error:
             errors.append(f'"{prefix}links", "{prefix}density" and "{prefix}sh": {error}')
+            return
+        try:
+            if (key := prefix + "_extra_state") in state:
+                operators.unflatten(*state[key].tolist())
+        except (AttributeError, TypeError, ValueError) as error:
+            errors.append(f'"{key}" does not hold a box and options: {error}')
             return
         for tensor, blank in zip(own, (torch.empty_like(links), density, sh), strict=True):
             if tensor.shape != blank.shape:

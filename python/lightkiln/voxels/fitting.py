@@ -13,10 +13,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightkiln.devices import CPU, device_number
 from lightkiln.files import check_writable
-from lightkiln.framing import packed_cameras, viewed_cube
-from lightkiln.metrics import psnr
+from lightkiln.framing import packed_cameras, training_views, viewed_cube
+from lightkiln.metrics import over_background, psnr
 from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
 from lightkiln.tensors import to_numpy, upload
@@ -26,12 +28,14 @@ from lightkiln.voxels.checkpoint import Checkpoint, Position
 from lightkiln.voxels.grid import Grid, on_device
 from lightkiln.voxels.host_grid import HostGrid
 from lightkiln.voxels.lattice import cubic_lattice
-from lightkiln.voxels.options import Options, box, integer, number, triple
+from lightkiln.voxels.options import Options, Triple, box, integer, number, triple
 from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
 from lightkiln.voxels.training import Run, first_grid
 
 _REPORT_SECONDS = 0.2
+_PROBED_VIEWS, _PROBED_SIDE = 16, 24  # enough rays to tell whether most miss the box
+_CONTRAST = 0.1  # with the background, from which a pixel shows the subject
 
 
 def fit(
@@ -54,19 +58,19 @@ def fit(
     """Fit a grid to the training views of a bounded `scene`, from coarse to fine.
 
     resolution: voxels along the longest side of the result; by default it follows the images.
-    background: the colour behind transparent pixels, and behind the result.
+    background: the colour behind transparent pixels, and behind the result, from 0 to 1.
     center, radius: a box that holds the subject; by default, the cube that the cameras frame.
     recipe: "default", "svox2", or a `Recipe`, which has its own resolution and steps.
     deterministic: changes nothing, as every run repeats bit for bit on one device and build.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
     checkpoint: a file for the state of the run, written every `checkpoint_seconds`, on Ctrl-C, and
-        when memory runs out.
+        when memory runs out. It may replace an earlier checkpoint, but no other file.
     resume: go on from `checkpoint`, to the very result of an unbroken run. The scene and the other
         settings must be the same.
     """
     views, target = _training_views(scene), device_number(device)
     plan = _recipe_for(views, resolution, steps, target, recipe)
-    seed, colour = integer(seed, "seed", 0, 2**64 - 1), triple(background, "background")
+    seed, colour = integer(seed, "seed", 0, 2**64 - 1), triple(background, "background", 0, 1)
     interval = number(checkpoint_seconds, "checkpoint_seconds", 0)
     if center is None or radius is None:
         framed = viewed_cube(views, "pass center= and radius=")
@@ -76,6 +80,8 @@ def fit(
     request = {}
     if checkpoint is not None:
         check_writable(checkpoint)
+        if not resume:
+            _check_replaceable(Path(checkpoint))
         settings = {
             "resolution": resolution and int(resolution),
             "steps": steps and int(steps),
@@ -100,6 +106,7 @@ def fit(
     else:
         options = Options(plan.step_size, stop_threshold=plan.stop_threshold, background=colour)
         lattice, rays = cubic_lattice(*bounds, plan.stages[0].resolution), plan.stages[0].rays
+        _warn_if_most_rays_miss(views, bounds, colour)
         run = Run(
             views,
             plan,
@@ -120,7 +127,8 @@ def fit(
         try:
             _train(run, plan, report, save, interval)
         except (KeyboardInterrupt, MemoryError):
-            save()
+            with interrupts_deferred():  # a second Ctrl-C would throw the run away
+                save()
             raise
     if run.grid.density.shape[0] == 0:
         warnings.warn(
@@ -151,7 +159,7 @@ def _train(
     started = reported = saved = time.perf_counter()
     squares, values = 0.0, 0
     while not (run.stage_is_done and run.position.stage == len(recipe.stages) - 1):
-        with _interrupts_deferred():
+        with interrupts_deferred():  # a kernel and the count of its steps must not be parted
             if run.stage_is_done:
                 run.enter_next_stage()
                 continue
@@ -163,13 +171,16 @@ def _train(
             report(Progress(run.position.step, recipe.steps, quality, seconds, 0, lambda: run.grid))
             squares, values, reported = 0.0, 0, time.perf_counter()
         if now - saved >= interval:
-            save()
+            try:
+                save()
+            except OSError as error:
+                warnings.warn(f"fit: going on without a new checkpoint: {error}", stacklevel=3)
             saved = time.perf_counter()
 
 
 @contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Ctrl-C between a kernel and the count of its steps would leave a state that cannot resume."""
+def interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect only once the block has ended."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
@@ -185,11 +196,7 @@ def _interrupts_deferred() -> Iterator[None]:
 
 
 def _training_views(scene: Scene) -> Scene:
-    if not isinstance(scene, Scene):
-        raise TypeError(f"fit: scene must be a Scene, as load_scene gives, got {type(scene)}")
-    views = scene.train
-    if len(views) == 0:
-        raise ValueError("fit: scene has no training views")
+    views = training_views(scene)
     for camera, name in zip(views.cameras, views.names, strict=True):
         if camera.packed is None:
             raise ValueError(f"fit: the camera of {name} must not hold torch tensors")
@@ -213,6 +220,32 @@ def _recipe_for(
     if steps is not None:
         given["steps"] = integer(steps, "steps", 1, MAX_STEPS)
     return makers[recipe](**given)
+
+
+def _warn_if_most_rays_miss(views: Scene, bounds: tuple[Triple, Triple], colour: Triple) -> None:
+    """Of those that show the subject: a tight box rightly leaves out the background."""
+    density, sh = np.full((1, 1), 1 / max(bounds[1]), np.float32), np.zeros((1, 3), np.float32)
+    fog = Grid(np.zeros((2, 2, 2), np.int32), density, sh, *bounds, Options(0.1, 0))
+    middles = (np.arange(_PROBED_SIDE) + 0.5) / _PROBED_SIDE
+    shown = missed = 0
+    for at in range(0, len(views), -(-len(views) // _PROBED_VIEWS)):
+        camera = views.cameras[at]
+        columns, rows = ((middles * side).astype(int) for side in camera.size)
+        pixels = over_background(views.images[at][rows[:, None], columns], colour)
+        subject = abs(pixels - colour).max(axis=2) > _CONTRAST
+        alpha = fog.render(camera.resized((_PROBED_SIDE, _PROBED_SIDE))).alpha
+        shown, missed = shown + int(subject.sum()), missed + int((alpha[subject] == 0).sum())
+    if 2 * missed > shown:
+        warnings.warn(
+            f"fit: {missed / shown:.0%} of the rays that show more than the background miss the "
+            "box; check its center and radius, the poses and the background",
+            stacklevel=3,
+        )
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists() and path.stat().st_size and not checkpoints.is_checkpoint(path):
+        raise FileExistsError(f"fit: {path} exists and is not a checkpoint; choose another name")
 
 
 def _checksum(views: Scene) -> int:

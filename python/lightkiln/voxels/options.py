@@ -1,5 +1,6 @@
 """How rays are marched. docs/voxel-model.md gives the mathematics."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -49,7 +50,7 @@ class Options:
 
 def number(value: Any, name: str, least: float = -_LARGEST, most: float = _LARGEST) -> float:
     """`value` as a float, if it lies in that range."""
-    if not hasattr(value, "__float__"):
+    if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not least <= float(value) <= most:
         raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value}")
@@ -65,10 +66,12 @@ def integer(value: Any, name: str, least: int, most: int = 2**63) -> int:
     return int(value)
 
 
-def triple(value: float | Sequence[float], name: str, least: float = -_LARGEST) -> Triple:
+def triple(
+    value: float | Sequence[float], name: str, least: float = -_LARGEST, most: float = _LARGEST
+) -> Triple:
     """Three floats, from three numbers or one."""
     alone = isinstance(value, Real) or getattr(value, "ndim", None) == 0
-    x, y, z = numbers([value] * 3 if alone else value, name, 3, least)
+    x, y, z = numbers([value] * 3 if alone else value, name, 3, least, most)
     return x, y, z
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightkiln.voxels.recipe import Recipe, Stage
+from lightkiln.voxels.options import integer
+from lightkiln.voxels.recipe import MAX_RESOLUTION, Recipe, Stage
 
 _MOST_LAYERS = 48  # rows for each voxel of the cube's face
 
@@ -65,7 +66,7 @@ def default_sizes(pixels: int, *, on_cpu: bool) -> dict[str, int]:
 
 def default_recipe(resolution: int = 576, steps: int = 8000) -> Recipe:
     """Five stages of large batches, each of which crops and prunes what the last one found."""
-    stages = []
+    resolution, stages = integer(resolution, "resolution", 2, MAX_RESOLUTION), []
     for level, count in zip(
         _LEVELS, _shares(steps, [level.steps for level in _LEVELS]), strict=True
     ):
