@@ -1,5 +1,5 @@
 """Slow, readable twins of the kernels, in NumPy. They share no code with what they judge."""
 
-from lightkiln.reference import fp8, optimizers, spheres, textures, voxels
+from lightkiln.reference import fp8, optimizers, pixels, spheres, textures, upscaler, voxels
 
-__all__ = ["fp8", "optimizers", "spheres", "textures", "voxels"]
+__all__ = ["fp8", "optimizers", "pixels", "spheres", "textures", "upscaler", "voxels"]
