@@ -39,7 +39,7 @@ CASES: dict[str, tuple[Size, dict[str, Any]]] = {
     "native": ((64, 32), {"output_size": (64, 32), "previous_exposure": None}),
     "reduced": ((50, 20), {"output_size": (31, 17), "history_size": (9, 50)}),
     "one-texel-history": ((20, 12), {"history_size": (1, 1), "previous_exposure": 0.0}),
-    "exposure-step": ((30, 20), {"exposure": 40.0, "previous_exposure": 0.02}),
+    "exposure-step": ((30, 20), {"exposure": 5.0, "previous_exposure": 0.1}),
     "other-change": ((30, 20), {"change_scale": 0.02, "change_gain": 1.5, "frame": 1_000_006}),
     "float32-ldr": ((19, 34), {"dtype": np.float32, "ldr": True, "output_size": (57, 60)}),
 }

@@ -117,9 +117,13 @@ def _grid(size: ArrayLike) -> NDArray[np.int64]:
     return np.stack(np.meshgrid(*map(np.arange, np.asarray(size))), axis=-1)
 
 
+def _padded_size(inputs: Inputs) -> NDArray[np.int64]:
+    return -(-inputs.size // 32) * 32
+
+
 def _mirror_pixels(inputs: Inputs) -> NDArray[np.int64]:
     """[H', W', 2]: the pixel that each position stands for. In tiny frames it can be negative."""
-    positions = _grid(-(-inputs.size // 32) * 32)
+    positions = _grid(_padded_size(inputs))
     return np.where(positions < inputs.size, positions, 2 * inputs.size - positions - 2)
 
 
@@ -235,10 +239,9 @@ def features_backward(inputs: Inputs, gradient: ArrayLike) -> tuple[Floats, Floa
     return to_history, _bilinear_backward(state, _in_state(inputs, positions[0]), to_sample)
 
 
-def dither(values: Floats, noise: NDArray[np.uint16], frame: int) -> Codes:
-    """The codes of features [H', W', 32]. All of a position's slots share its noise."""
-    tiled = np.tile(noise[frame % 8], (values.shape[0] // 16, values.shape[1] // 16))
-    return dither_to_e4m3(values, tiled[..., None])
+def tiled_noise(inputs: Inputs, noise: NDArray[np.uint16]) -> NDArray[np.uint16]:
+    """[H', W', 1]: each position's entry of `noise` [8, 16, 16], which all its slots share."""
+    return np.tile(noise[inputs.frame % 8], tuple(_padded_size(inputs)[::-1] // 16))[..., None]
 
 
 def token_inputs(codes: Codes) -> Floats:
@@ -270,7 +273,7 @@ def embed(
     inputs: Inputs, weights: Codes, bias: ArrayLike, noise: NDArray[np.uint16], *, exact: bool
 ) -> Embedding:
     """`weights` is [128, 64], `bias` is [64] and `noise` is [8, 16, 16]."""
-    codes = dither(features(inputs), noise, inputs.frame)
+    codes = dither_to_e4m3(features(inputs), tiled_noise(inputs, noise))
     tokens = to_tokens(sums(codes, weights, bias, exact=exact))
     return Embedding(tokens, candidates(inputs).astype(np.float16), codes)
 
