@@ -61,11 +61,16 @@ static void add_absent_axes(lk_tensor *tensor, int rank) {
         tensor->strides[axis] = axis < absent ? 0 : tensor->strides[axis - absent];
     }
     tensor->rank = rank;
+    tensor->absent_axes = absent;
 }
 
 static bool matches(const lk_arg *arg, const lk_tensor *tensor, lk_sizes *sizes) {
+    const bool typed = arg->dtypes & LK_TYPE(tensor->dtype);
+    if (arg->flags & LK_ANY_SHAPE) {
+        return typed;
+    }
     const int absent = rank_of(arg) - tensor->rank;
-    if (!(arg->dtypes & LK_TYPE(tensor->dtype)) || absent < 0 || absent > optional_axes(arg)) {
+    if (!typed || absent < 0 || absent > optional_axes(arg)) {
         return false;
     }
     for (int axis = 0; axis < tensor->rank; axis++) {
@@ -100,7 +105,7 @@ static int refuse_mismatch(const lk_arg *arg, const lk_tensor *tensor, const lk_
             append(&message, "%lld", (long long)arg->dims[axis].size);
         }
     }
-    append(&message, "]");
+    append(&message, first < rank_of(arg) ? "]" : "");
     const char *origin = NULL;
     for (int axis = first; axis < rank_of(arg); axis++) {
         const int known = arg->dims[axis].name ? find_size(sizes, arg->dims[axis].name) : -1;
@@ -123,12 +128,16 @@ static int refuse_mismatch(const lk_arg *arg, const lk_tensor *tensor, const lk_
     return refuse(message.characters);
 }
 
-static bool is_empty(const lk_tensor *tensor) {
-    bool empty = false;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        empty |= tensor->shape[axis] == 0;
+int64_t lk_element_count(const lk_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = tensor->rank - 1; axis >= 0; axis--) { /* the order in which it was checked */
+        count *= tensor->shape[axis];
     }
-    return empty;
+    return count;
+}
+
+static bool is_empty(const lk_tensor *tensor) {
+    return lk_element_count(tensor) == 0;
 }
 
 /* The addresses [begin, end) that a tensor touches. Returns false if they overflow. */
@@ -170,7 +179,9 @@ int lk_check_argument(const lk_arg *arg, lk_tensor *tensor, lk_sizes *sizes) {
     if (!matches(arg, tensor, sizes)) {
         return refuse_mismatch(arg, tensor, sizes);
     }
-    add_absent_axes(tensor, rank_of(arg));
+    if (!(arg->flags & LK_ANY_SHAPE)) {
+        add_absent_axes(tensor, rank_of(arg));
+    }
     if ((arg->flags & LK_OUTPUT) && !tensor->writable) {
         return refuse("must be writable, got a read-only, immutable or copied array");
     }

@@ -31,10 +31,12 @@ PyObject *lk_raise(const char *operation, lk_status status);
 
 /* Each adds its functions, types and constants to the module. They return -1 on failure. */
 int lk_add_array(PyObject *module);
+int lk_add_pixels(PyObject *module);
 int lk_add_pulsar(PyObject *module);
 int lk_add_spheres(PyObject *module);
 int lk_add_system(PyObject *module);
 int lk_add_textures(PyObject *module);
+int lk_add_upscaler(PyObject *module);
 int lk_add_voxel_rays(PyObject *module);
 int lk_add_voxel_sampling(PyObject *module);
 int lk_add_voxel_training(PyObject *module);

@@ -19,6 +19,7 @@ typedef struct {
     DLDataType type;
     lk_dtype dtype; /* LK_DTYPE_COUNT if unsupported */
     int rank;
+    int absent_axes; /* how many of them its argument table added in front */
     int64_t shape[LK_MAX_RANK], strides[LK_MAX_RANK]; /* strides count elements */
     bool writable;
 

@@ -70,6 +70,9 @@ def test_bad_destinations_are_named(tmp_path, name, error, cause):
 
 
 def test_a_read_only_folder_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda *_: False)  # Mode bits do not stop root.
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(os, "open", refuse)  # Mode bits do not stop root.
     with pytest.raises(PermissionError, match="not writable"):
         check_writable(tmp_path / "out")

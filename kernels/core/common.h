@@ -14,8 +14,19 @@
 
 #ifdef __cplusplus
 #define LK_API extern "C"
+#define LK_CONSTEXPR constexpr
 #else
 #define LK_API extern
+#define LK_CONSTEXPR
+#endif
+
+/* Loops over register arrays must unroll, or a GPU moves the arrays to memory. */
+#ifdef __CUDA_ARCH__
+#define LK_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define LK_UNROLL
+#else
+#define LK_UNROLL _Pragma("GCC unroll 32")
 #endif
 
 /* LK_OK, LK_BUILT_WITHOUT_CUDA, or a cudaError_t. */

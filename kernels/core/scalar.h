@@ -40,10 +40,43 @@ LK_INLINE float lk_clamp(float value, float low, float high) {
 #endif
 }
 
+LK_INLINE float lk_clamp_keeping_nan(float value, float low, float high) {
+#ifdef __CUDA_ARCH__
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(low));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(high));
+    return value;
+#else
+    const float raised = value < low ? low : value;
+    return raised > high ? high : raised;
+#endif
+}
+
 /* The nearest integer, ties to even, for |value| < 2^22. */
 LK_INLINE int32_t lk_round(float value) {
     const float shifter = 12582912.0f; /* 1.5 * 2^23: adding it leaves no fraction bits */
     return (int32_t)(lk_float_bits(value + shifter) - lk_float_bits(shifter));
+}
+
+/* The largest integer not above `value`, for |value| < 2^22. */
+LK_INLINE int32_t lk_floor(float value, float *fraction) {
+#ifdef __CUDA_ARCH__
+    const float shifter = 12582912.0f, shifted = __fadd_rd(value, shifter);
+    *fraction = value - (shifted - shifter);
+    return (int32_t)(lk_float_bits(shifted) - lk_float_bits(shifter));
+#else
+    const int32_t whole = (int32_t)value - ((float)(int32_t)value > value);
+    *fraction = value - (float)whole;
+    return whole;
+#endif
+}
+
+/* a * b + c, fused where the instruction set can. */
+LK_INLINE float lk_fma(float a, float b, float c) {
+#if defined(__CUDA_ARCH__) || defined(__FP_FAST_FMAF)
+    return fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
 }
 
 LK_INLINE float lk_larger(float a, float b) {
@@ -83,18 +116,32 @@ LK_INLINE float lk_inverse(float value) {
 #endif
 }
 
-/* 2^power, for power <= 0. The CPU gives 0 below 2^-60, so that products stay normal and fast. */
+/* 2^power, for power <= 60. The CPU gives 0 below 2^-60, so that products stay normal and fast. */
 LK_INLINE float lk_exp2(float power) {
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
     return power;
 #else
-    const float bounded = lk_clamp(power, -61.0f, 1.0f);
+    const float bounded = lk_clamp_keeping_nan(power, -61.0f, 61.0f);
     const int32_t whole = lk_round(bounded);
     const float x = (bounded - (float)whole) * 0.69314718f;
     const float high = 1.0f / 24 + x * (1.0f / 120 + x * (1.0f / 720));
     const float series = 1.0f + x * (1.0f + x * (0.5f + x * (1.0f / 6 + x * high)));
     return power < -60.0f ? 0.0f : series * lk_bits_float((uint32_t)(whole + 127) << 23);
+#endif
+}
+
+/* For a value of at least 2^-126, infinity or NaN. Within 2^-22, or two units in the last place. */
+LK_INLINE float lk_log2(float value) {
+#ifdef __CUDA_ARCH__
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    const int32_t whole = (int32_t)(lk_float_bits(value) - lk_float_bits(0.70710678f)) >> 23;
+    const float near_one = lk_bits_float(lk_float_bits(value) - ((uint32_t)whole << 23));
+    const float x = (near_one - 1.0f) / (near_one + 1.0f), y = x * x; /* the series of artanh */
+    const float series = x * (1.0f + y * (1.0f / 3 + y * (0.2f + y * (1.0f / 7))));
+    return value < INFINITY ? (float)whole + 2.88539008f * series : value;
 #endif
 }
 
@@ -126,10 +173,16 @@ LK_INLINE uint16_t lk_float_to_half(float value) {
 #endif
 }
 
-/* FP8 E4M3FN. Its fields, moved up by seven bits, are a float16 that is 2^8 times too small. */
-LK_INLINE float lk_e4m3_to_float(uint8_t code) {
-    const float value = lk_half_to_float((uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7));
-    return (code & 0x7f) == 0x7f ? NAN : value * 256.0f;
+/* Two float16 values in a word, the first in its low half. */
+LK_INLINE uint32_t lk_pack_halves(float low, float high) {
+#ifdef __CUDA_ARCH__
+    const __half2_raw pair = __floats2half2_rn(low, high);
+    uint32_t bits;
+    memcpy(&bits, &pair, sizeof bits);
+    return bits;
+#else
+    return lk_float_to_half(low) | (uint32_t)lk_float_to_half(high) << 16;
+#endif
 }
 
 #endif

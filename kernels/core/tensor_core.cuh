@@ -12,6 +12,7 @@
 #include <cuda_fp16.h>
 
 #include "core/launch.cuh"
+#include "core/scalar.h"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define LK_HAS_WGMMA 1
@@ -48,10 +49,6 @@ __device__ __forceinline__ uint32_t as_bits(half2 pair) {
     uint32_t bits;
     memcpy(&bits, static_cast<const void *>(&pair), sizeof bits);
     return bits;
-}
-
-__device__ __forceinline__ uint32_t pack_halves(float low, float high) {
-    return as_bits(__floats2half2_rn(low, high));
 }
 
 /* Writes this warp's 16 rows. */

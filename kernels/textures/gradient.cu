@@ -76,7 +76,7 @@ __device__ __forceinline__ void load_taps(shared_memory &shared, const float *ta
             for (int c = 0; c < LK_CORNERS; c++) {
                 const float *pair =
                     &taps[(position_at(turn, lane) * LK_CORNERS + c) * LK_FINE_INPUTS + 2 * lane];
-                corners[c] = pack_halves(pair[0], pair[1]);
+                corners[c] = lk_pack_halves(pair[0], pair[1]);
             }
             shared.taps[turn][lane] = make_uint4(corners[0], corners[1], corners[2], corners[3]);
         }
@@ -86,7 +86,7 @@ __device__ __forceinline__ void load_taps(shared_memory &shared, const float *ta
         for (int c = 0; c < LK_CORNERS; c++) {
             const float tap = lk_coarse_tap(warp % 2 * LK_FINE_CELL + position % LK_FINE_CELL,
                                             warp / 2 * LK_FINE_CELL + position / LK_FINE_CELL, c);
-            corners[c] = pack_halves(tap, tap);
+            corners[c] = lk_pack_halves(tap, tap);
         }
         shared.taps[turn][FINE_PAIRS + lane] =
             make_uint4(corners[0], corners[1], corners[2], corners[3]);
@@ -198,7 +198,7 @@ differentiate_network(tile_memory &tile, sums &total, const shared_memory &share
     uint32_t halves[OUTPUTS / 4];
 #pragma unroll
     for (int i = 0; i < OUTPUTS / 4; i++) {
-        halves[i] = pack_halves(gradient[2 * i], gradient[2 * i + 1]);
+        halves[i] = lk_pack_halves(gradient[2 * i], gradient[2 * i + 1]);
         total.output_biases[i] += gradient[output_index(i, 0)] + gradient[output_index(i, 1)];
     }
     store_rows(tile.output_gradient, warp, halves);

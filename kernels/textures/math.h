@@ -2,6 +2,7 @@
 #ifndef LK_TEXTURES_MATH_H
 #define LK_TEXTURES_MATH_H
 
+#include "core/fp8.h"
 #include "core/random.h"
 #include "textures/textures.h"
 

@@ -72,8 +72,8 @@ __device__ __forceinline__ void load_weights(network &net, const lk_texture &tex
             const int index = row * LK_WIDTH + 8 * column + lane % 4 * 2;
             const float scale =
                 weight_factor(i / 8) * (texture.weight_scales ? texture.weight_scales[row] : 1.0f);
-            pairs[i] = pack_halves(scale * lk_stored_weight(texture.weights, Stored, index),
-                                   scale * lk_stored_weight(texture.weights, Stored, index + 1));
+            pairs[i] = lk_pack_halves(scale * lk_stored_weight(texture.weights, Stored, index),
+                                      scale * lk_stored_weight(texture.weights, Stored, index + 1));
         }
 #pragma unroll
         for (int i = 0; i < LK_NEURONS / 8; i++) {
@@ -88,7 +88,7 @@ __device__ __forceinline__ void load_biases_and_ranges(network &net, const lk_te
     const int thread = static_cast<int>(threadIdx.x);
     for (int place = thread; place < LK_NEURONS; place += static_cast<int>(blockDim.x)) {
         const float bias = 0.5f * bias_factor(place / LK_WIDTH) * texture.biases[row_at(place)];
-        const uint32_t terms = pack_halves(bias, bias - __half2float(__float2half_rn(bias)));
+        const uint32_t terms = lk_pack_halves(bias, bias - __half2float(__float2half_rn(bias)));
         reinterpret_cast<uint4 *>(block_row(net, place / 8)[8])[place % 8] =
             make_uint4(terms, 0, 0, 0);
     }

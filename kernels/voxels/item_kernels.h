@@ -6,6 +6,7 @@
 #include "voxels/sampling.h"
 #include "voxels/updates.h"
 
+// NOLINTBEGIN(misc-definitions-in-headers): each build includes this once
 LK_ITEM_KERNEL(lk_voxel_bits, lk_blocks_args, lk_bits_item, 1, 1024)
 LK_ITEM_KERNEL(lk_voxel_skip_codes, lk_blocks_args, lk_skip_codes_item, 1, 1024)
 LK_ITEM_KERNEL(lk_voxel_cell_bits, lk_blocks_args, lk_cell_bits_item, 1, 4096)
@@ -21,3 +22,4 @@ LK_ITEM_KERNEL(lk_voxel_number, lk_numbering_args, lk_number_item, 1, 1024)
 LK_ITEM_KERNEL(lk_voxel_list, lk_numbering_args, lk_list_item, 1, 65536)
 LK_ITEM_KERNEL(lk_voxel_check, lk_numbering_args, lk_check_item, 1, 65536)
 LK_ITEM_KERNEL(lk_voxel_fit_smooth, lk_voxel_step, lk_smooth_item, 8, 256)
+// NOLINTEND(misc-definitions-in-headers)

@@ -4,15 +4,6 @@
 
 #include "voxels/voxels.h"
 
-/* Loops over register arrays must unroll, or a GPU moves the arrays to memory. */
-#ifdef __CUDA_ARCH__
-#define LK_UNROLL _Pragma("unroll")
-#elif defined(__CUDACC__)
-#define LK_UNROLL
-#else
-#define LK_UNROLL _Pragma("GCC unroll 32")
-#endif
-
 LK_INLINE int lk_offset(lk_shape shape, int x, int y, int z) {
     return (x * shape.side[1] + y) * shape.side[2] + z;
 }

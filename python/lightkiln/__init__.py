@@ -3,14 +3,25 @@
 from importlib import import_module
 from types import ModuleType
 
-from lightkiln import spheres, textures, voxels
+from lightkiln import pixels, spheres, textures, upscaler, voxels
 from lightkiln._native import Array
 from lightkiln.camera import Camera
 from lightkiln.devices import backends
 from lightkiln.scene import Scene, load_scene
 
 __version__ = "0.1.0"
-__all__ = ["Array", "Camera", "Scene", "backends", "load_scene", "spheres", "textures", "voxels"]
+__all__ = [
+    "Array",
+    "Camera",
+    "Scene",
+    "backends",
+    "load_scene",
+    "pixels",
+    "spheres",
+    "textures",
+    "upscaler",
+    "voxels",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,6 +8,8 @@ CUDA_ARCHS: str
 MAX_THREADS: int
 GRADIENT_HISTORY: int
 STATISTICS_BANDS: int
+EXPOSURE_WORKSPACE_BYTES: int
+MAX_RENDER_SIDE: int
 
 @final
 class Array:
@@ -195,3 +197,27 @@ def voxels_fit(
 def voxels_fit_workspace(
     shape: Sequence[int], rows: int, sizes: tuple[int, int, int], /
 ) -> int: ...
+
+# Formats are lk_format codes. A size or a pitch of -1 is unstated.
+def pixels_decode(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    format: int,
+    plane: int,
+    size: tuple[int, int],
+    pitch: int,
+    /,
+) -> None: ...
+def pixels_encode(tensors: tuple[Any, ...], stream: Any, format: int, pitch: int, /) -> None: ...
+def pixels_count_nonfinite(tensors: tuple[Any, ...], stream: Any, accumulate: bool, /) -> None: ...
+def pixels_to_fp8(tensors: tuple[Any, ...], stream: Any, dithered: bool, seed: int, /) -> None: ...
+def pixels_from_fp8(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
+
+# `settings` and `scalars` are those of upscaler/frame.py.
+def upscaler_embed(
+    tensors: tuple[Any, ...], stream: Any, settings: Any, scalars: Any, exact: bool, planar: bool, /
+) -> None: ...
+def upscaler_backward(
+    tensors: tuple[Any, ...], stream: Any, settings: Any, scalars: Any, deterministic: bool, /
+) -> None: ...
+def upscaler_exposure(tensors: tuple[Any, ...], stream: Any, key: float, /) -> None: ...

@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +22,12 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     if path.exists() and not path.is_file():
         # Renaming over a pipe or a device would remove it rather than write to it.
         raise OSError(f"cannot write {path}: it is not a regular file")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise PermissionError(f"cannot write {path}: the folder {folder} is not writable")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # permissions alone mislead, for root above all
+    except OSError as error:
+        raise PermissionError(
+            f"cannot write {path}: the folder {folder} is not writable ({error.strerror})"
+        ) from None
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from lightkiln.devices import CPU
 Tensor: TypeAlias = Any  # anything that supports DLPack
 Stream: TypeAlias = Any  # None, a CUDA stream's handle, or an object with __cuda_stream__
 
+BOOL, BYTE, INT, HALF, FLOAT = map(np.dtype, ("bool", "uint8", "int32", "float16", "float32"))
+
 _DLPACK_GPUS = (2, 13)  # device and managed memory
 
 

@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from lightkiln import spheres
 from lightkiln.bench.results import Figure
 from lightkiln.bench.sphere_accuracy import as_view
 from lightkiln.bench.sphere_workloads import SOFT_GAMMA, shells
-from lightkiln.bench.timing import median_milliseconds, thread_scaling
+from lightkiln.bench.timing import cpu_figures, median_milliseconds
 from lightkiln.devices import CPU, device_number
 from lightkiln.reference import spheres as reference
 from lightkiln.scene import load_scene
@@ -78,12 +77,5 @@ def _on_cpu() -> Iterator[Figure]:
         ),
     }
     for name, (ours, slow) in calls.items():
-        milliseconds = median_milliseconds(ours, "cpu")
-        yield Figure(f"spheres.cpu_{name}_ms", milliseconds, note="10,000 spheres at 256x256, soft")
-        yield Figure(
-            f"spheres.cpu_{name}_ratio",
-            median_milliseconds(slow, "cpu") / milliseconds,
-            note="over NumPy",
-        )
-        scaling = thread_scaling(partial(median_milliseconds, ours, "cpu"))
-        yield Figure(f"spheres.cpu_{name}_scaling", scaling, note="one thread to two")
+        note = "10,000 spheres at 256x256, soft"
+        yield from cpu_figures(f"spheres.cpu_{name}", ours, median_milliseconds(slow, "cpu"), note)

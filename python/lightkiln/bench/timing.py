@@ -2,9 +2,11 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from lightkiln import _native
+from lightkiln.bench.results import Figure
 from lightkiln.devices import CPU, device_number
 
 # Measured on an H100 80GB HBM3 with a large float16 matrix product and a large copy.
@@ -45,3 +47,14 @@ def thread_scaling(measure: Callable[[], float]) -> float:
     finally:
         _native.configure_cpu(level, threads)
     return times[0] / times[1]
+
+
+def cpu_figures(
+    name: str, call: Callable[[], object], twin_milliseconds: float, note: str
+) -> Iterator[Figure]:
+    """A call's time on the CPU, its lead over its twin, and its gain from a second thread."""
+    measure = partial(median_milliseconds, call, "cpu")
+    milliseconds = measure()
+    yield Figure(f"{name}_ms", milliseconds, note=note)
+    yield Figure(f"{name}_ratio", twin_milliseconds / milliseconds, note="over NumPy")
+    yield Figure(f"{name}_scaling", thread_scaling(measure), note="one thread to two")

@@ -8,7 +8,7 @@ import numpy as np
 
 from lightkiln import voxels
 from lightkiln.bench.results import Figure, relative_error
-from lightkiln.bench.timing import median_milliseconds, milliseconds_of, thread_scaling
+from lightkiln.bench.timing import cpu_figures, milliseconds_of
 from lightkiln.bench.voxel_cases import as_view
 from lightkiln.bench.voxel_workloads import CAMERA, DENSITY, Shell
 from lightkiln.reference import optimizers
@@ -40,11 +40,7 @@ def _ratios(name: str, pair: _Pair) -> Iterator[Figure]:
     slow = min(milliseconds_of(lambda: expected.append(pair.twin()), 2, "cpu"))
     if not relative_error(pair.ours().ravel(), expected[0].ravel()) <= _TOLERANCE:
         raise RuntimeError(f"bench: the output of {name} is wrong")
-    measure = partial(median_milliseconds, pair.ours, "cpu")
-    milliseconds = measure()
-    yield Figure(f"voxels.cpu_{name}_ms", milliseconds, note=pair.note)
-    yield Figure(f"voxels.cpu_{name}_ratio", slow / milliseconds, note="over NumPy")
-    yield Figure(f"voxels.cpu_{name}_scaling", thread_scaling(measure), note="one thread to two")
+    yield from cpu_figures(f"voxels.cpu_{name}", pair.ours, slow, pair.note)
 
 
 def _on_volumes(shell: Shell) -> dict[str, _Pair]:

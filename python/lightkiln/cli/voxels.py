@@ -14,6 +14,7 @@ import typer
 from numpy.typing import NDArray
 
 from lightkiln import video, voxels
+from lightkiln.arguments import integer
 from lightkiln.camera import Camera
 from lightkiln.cli import drawing
 from lightkiln.cli.common import (
@@ -37,7 +38,7 @@ from lightkiln.voxels import Grid
 from lightkiln.voxels.checkpoint import is_checkpoint
 from lightkiln.voxels.fitting import interrupts_deferred
 from lightkiln.voxels.memory import require_room
-from lightkiln.voxels.options import Triple, integer, triple
+from lightkiln.voxels.options import Triple, triple
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS
 from lightkiln.voxels.storage import DEFAULT_PRECISION
 

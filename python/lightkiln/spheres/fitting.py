@@ -15,9 +15,9 @@ from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
 from lightkiln.spheres import seeding
 from lightkiln.spheres.cloud import Cloud
-from lightkiln.spheres.pipeline import BYTE, Settings
+from lightkiln.spheres.pipeline import Settings
 from lightkiln.spheres.recipe import Lengths, Recipe
-from lightkiln.tensors import empty, upload
+from lightkiln.tensors import BYTE, empty, upload
 
 # The columns of a sphere's row of parameters.
 _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7

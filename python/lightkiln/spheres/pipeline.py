@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native
-from lightkiln.tensors import Stream, Tensor, allocator, require_tensor
+from lightkiln.tensors import BYTE, FLOAT, INT, Stream, Tensor, allocator, require_tensor
 
 CAMERA_FLOATS = 16
 MAX_TRACK = 128
-FLOAT, INTEGER, BYTE = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
 # What `find_problems` reports, a bit each.
 PROBLEMS = (("centers", "finite"), ("radii", "finite and over 1e-6"), ("opacity", "in [0, 1]"))
 
@@ -89,10 +88,10 @@ def image_layouts(
         "color": ((*plane, channels), FLOAT),
         "depth": (plane, FLOAT),
         "alpha": (plane, FLOAT),
-        "ids": (tracked, INTEGER),
+        "ids": (tracked, INT),
         "depths": (tracked, FLOAT),
         "weights": (tracked, FLOAT),
-        "hits": (plane, INTEGER),
+        "hits": (plane, INT),
         "state": ((*plane, 3), FLOAT),
     }
 
@@ -164,6 +163,6 @@ def backward(
 def find_problems(spheres: Spheres, settings: Settings, stream: Stream = None) -> Tensor:
     """int32 on the spheres' device. Its first entry has a bit for each of `PROBLEMS` found."""
     require_tensor(spheres.centers, "render: centers")
-    problems = allocator(spheres.centers, stream)((2,), INTEGER)
+    problems = allocator(spheres.centers, stream)((2,), INT)
     _native.spheres_check((*spheres, problems), stream, settings)
     return problems

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from lightkiln import voxels
-from lightkiln.voxels.options import number
+from lightkiln.arguments import number
 
 _LEAST_LIGHT = 2.0**-24  # the gap between 1 and the float32 below it
 

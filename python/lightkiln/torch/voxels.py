@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lightkiln.arguments import integer, number
 from lightkiln.camera import Camera
 from lightkiln.tensors import to_numpy
 from lightkiln.torch import rays
@@ -18,7 +19,7 @@ from lightkiln.torch.voxel_training import RMSProp, beta_loss
 from lightkiln.voxels import Gradients, Grid, Options, Rendering, Samples, load, resample, updates
 from lightkiln.voxels.field import ORIGIN, Field, as_cameras, changed
 from lightkiln.voxels.host_grid import check_shape
-from lightkiln.voxels.options import Triple, integer, number
+from lightkiln.voxels.options import Triple
 
 __all__ = ["RMSProp", "VoxelGrid", "beta_loss", "camera_rays"]
 

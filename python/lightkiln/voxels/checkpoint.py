@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.arguments import integer
 from lightkiln.container import Format, Header, Tensors
 from lightkiln.voxels.host_grid import HostGrid, check_shape
-from lightkiln.voxels.options import Options, integer
+from lightkiln.voxels.options import Options
 from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.recipe import Recipe, Stage
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightkiln.camera import Camera
-from lightkiln.tensors import Stream, Tensor, require_tensor, zeros
+from lightkiln.tensors import BOOL, FLOAT, Stream, Tensor, require_tensor, zeros
 from lightkiln.voxels.options import Options, Triple
 
-FLOAT, INT, BYTE, BOOL = map(np.dtype, ("float32", "int32", "uint8", "bool"))
 ORIGIN = (0.0, 0.0, 0.0)
 
 

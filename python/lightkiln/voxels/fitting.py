@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from lightkiln.arguments import integer, number
 from lightkiln.devices import CPU, device_number
 from lightkiln.files import check_writable
 from lightkiln.framing import packed_cameras, training_views, viewed_cube
@@ -28,7 +29,7 @@ from lightkiln.voxels.checkpoint import Checkpoint, Position
 from lightkiln.voxels.grid import Grid, on_device
 from lightkiln.voxels.host_grid import HostGrid
 from lightkiln.voxels.lattice import cubic_lattice
-from lightkiln.voxels.options import Options, Triple, box, integer, number, triple
+from lightkiln.voxels.options import Options, Triple, box, triple
 from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
 from lightkiln.voxels.training import Run, first_grid

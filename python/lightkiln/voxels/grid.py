@@ -10,9 +10,9 @@ from lightkiln import _native
 from lightkiln.camera import Camera
 from lightkiln.devices import device_name, device_number
 from lightkiln.files import check_writable
-from lightkiln.tensors import Tensor, allocator, device_of, to_numpy, upload
+from lightkiln.tensors import INT, Tensor, allocator, device_of, to_numpy, upload
 from lightkiln.voxels import checkpoint, rendering, sampling, storage
-from lightkiln.voxels.field import INT, Field, changed
+from lightkiln.voxels.field import Field, changed
 from lightkiln.voxels.options import Options, box
 from lightkiln.voxels.rendering import Rendering
 from lightkiln.voxels.sampling import Samples

@@ -1,14 +1,14 @@
 """How rays are marched. docs/voxel-model.md gives the mathematics."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, TypeAlias
+from numbers import Real
+from typing import TypeAlias
+
+from lightkiln.arguments import LARGEST, number, numbers
 
 Triple: TypeAlias = tuple[float, float, float]
 
-_LARGEST = 1e30  # leaves room below float32's largest value
 _SMALLEST_STEP = 0.01  # bounds the samples on a ray
 
 
@@ -42,32 +42,14 @@ class Options:
             "near_clip": number(self.near_clip, "near_clip", 0),
             "background": triple(self.background, "background"),
             "last_sample_opaque": bool(self.last_sample_opaque),
-            "ndc": None if self.ndc is None else numbers(self.ndc, "ndc", 2, 1 / _LARGEST),
+            "ndc": None if self.ndc is None else numbers(self.ndc, "ndc", 2, 1 / LARGEST),
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
 
-def number(value: Any, name: str, least: float = -_LARGEST, most: float = _LARGEST) -> float:
-    """`value` as a float, if it lies in that range."""
-    if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not least <= float(value) <= most:
-        raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value}")
-    return float(value)
-
-
-def integer(value: Any, name: str, least: int, most: int = 2**63) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not least <= int(value) <= most:
-        limit = f"at least {least}" if most == 2**63 else f"from {least} to {most}"
-        raise ValueError(f"{name} must be {limit}, got {value}")
-    return int(value)
-
-
 def triple(
-    value: float | Sequence[float], name: str, least: float = -_LARGEST, most: float = _LARGEST
+    value: float | Sequence[float], name: str, least: float = -LARGEST, most: float = LARGEST
 ) -> Triple:
     """Three floats, from three numbers or one."""
     alone = isinstance(value, Real) or getattr(value, "ndim", None) == 0
@@ -76,12 +58,4 @@ def triple(
 
 
 def box(center: float | Sequence[float], radius: float | Sequence[float]) -> tuple[Triple, Triple]:
-    return triple(center, "center"), triple(radius, "radius", 1 / _LARGEST)
-
-
-def numbers(
-    values: Any, name: str, count: int, least: float, most: float = _LARGEST
-) -> tuple[float, ...]:
-    if not hasattr(values, "__len__") or len(values) != count:
-        raise ValueError(f"{name} must be {count} numbers, got {values!r}")
-    return tuple(number(value, name, least, most) for value in values)
+    return triple(center, "center"), triple(radius, "radius", 1 / LARGEST)

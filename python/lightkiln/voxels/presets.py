@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightkiln.voxels.options import integer
+from lightkiln.arguments import integer
 from lightkiln.voxels.recipe import MAX_RESOLUTION, Recipe, Stage
 
 _MOST_LAYERS = 48  # rows for each voxel of the cube's face

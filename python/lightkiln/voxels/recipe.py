@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native
-from lightkiln.voxels.options import Options, integer, number, numbers
+from lightkiln.arguments import integer, number, numbers
+from lightkiln.voxels.options import Options
 
 MAX_RESOLUTION = 1290  # its cube is below 2^31
 MAX_STEPS = 10**8

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lightkiln import _native
+from lightkiln.arguments import number
 from lightkiln.camera import Camera
-from lightkiln.tensors import Stream, Tensor, allocator
+from lightkiln.tensors import FLOAT, Stream, Tensor, allocator
 from lightkiln.voxels.field import (
-    FLOAT,
     Field,
     Gradients,
     as_cameras,
@@ -19,7 +19,6 @@ from lightkiln.voxels.field import (
     require_grid,
     view_of,
 )
-from lightkiln.voxels.options import number
 
 
 class Rendering(NamedTuple):

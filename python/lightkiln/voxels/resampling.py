@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from lightkiln import _native
+from lightkiln.arguments import integer, number
 from lightkiln.camera import Camera
-from lightkiln.tensors import Tensor, allocator, device_of, to_numpy, upload
-from lightkiln.voxels.field import BYTE, FLOAT, INT, Field, require_grid
+from lightkiln.tensors import BYTE, FLOAT, INT, Tensor, allocator, device_of, to_numpy, upload
+from lightkiln.voxels.field import Field, require_grid
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.lattice import lattice_for
-from lightkiln.voxels.options import integer, number
 from lightkiln.voxels.sampling import density_on
 from lightkiln.voxels.volumes import dilate, max_weights, skip_codes
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lightkiln import _native
-from lightkiln.tensors import Stream, Tensor, allocator, require_tensor
-from lightkiln.voxels.field import FLOAT, Field, Gradients, gradients_for, length_of, require_grid
+from lightkiln.tensors import FLOAT, Stream, Tensor, allocator, require_tensor
+from lightkiln.voxels.field import Field, Gradients, gradients_for, length_of, require_grid
 from lightkiln.voxels.lattice import Lattice, lattice_for
 
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+from lightkiln.arguments import number
 from lightkiln.container import loading
 from lightkiln.voxels.compact import read_compact, write_compact
 from lightkiln.voxels.host_grid import HostGrid
-from lightkiln.voxels.options import number
 from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.svox2 import is_npz, read_npz, write_npz
 

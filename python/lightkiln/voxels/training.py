@@ -9,9 +9,9 @@ from lightkiln import _native
 from lightkiln.camera import Camera
 from lightkiln.framing import packed_cameras, pixel_size
 from lightkiln.scene import Scene
-from lightkiln.tensors import empty, to_numpy, upload, zeros
+from lightkiln.tensors import BYTE, FLOAT, INT, empty, to_numpy, upload, zeros
 from lightkiln.voxels.checkpoint import Position, moment_count
-from lightkiln.voxels.field import BYTE, FLOAT, INT, ORIGIN, march_of
+from lightkiln.voxels.field import ORIGIN, march_of
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.lattice import Lattice, cubic_lattice, lattice_for
 from lightkiln.voxels.options import Options, Triple, box

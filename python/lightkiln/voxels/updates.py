@@ -1,9 +1,9 @@
 """Total variation and RMSProp, for training loops of one's own."""
 
 from lightkiln import _native
+from lightkiln.arguments import number
 from lightkiln.tensors import Stream, Tensor, require_tensor
 from lightkiln.voxels.field import Field, Gradients, gradients_for, require_grid
-from lightkiln.voxels.options import number
 
 
 def total_variation_backward(

@@ -5,8 +5,18 @@ from collections.abc import Sequence
 
 from lightkiln import _native
 from lightkiln.camera import Camera
-from lightkiln.tensors import Stream, Tensor, allocator, require_tensor, zeros
-from lightkiln.voxels.field import BOOL, BYTE, FLOAT, INT, as_cameras, march_of, view_of
+from lightkiln.tensors import (
+    BOOL,
+    BYTE,
+    FLOAT,
+    INT,
+    Stream,
+    Tensor,
+    allocator,
+    require_tensor,
+    zeros,
+)
+from lightkiln.voxels.field import as_cameras, march_of, view_of
 from lightkiln.voxels.host_grid import MAX_SIDE
 from lightkiln.voxels.options import Options, box
 

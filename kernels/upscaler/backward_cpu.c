@@ -1,0 +1,2 @@
+/* The CPU's builds of the backward pass. */
+#include "upscaler/backward.h"
