@@ -1,7 +1,17 @@
 """PyTorch operators and modules, with autograd. They compile and can be captured in graphs."""
 
-from lightkiln.torch import pulsar, spheres, textures, voxels
+from lightkiln.torch import pulsar, spheres, textures, upscaler, voxels
 from lightkiln.torch.textures import NeuralTexture
+from lightkiln.torch.upscaler import InputStage
 from lightkiln.torch.voxels import VoxelGrid
 
-__all__ = ["NeuralTexture", "VoxelGrid", "pulsar", "spheres", "textures", "voxels"]
+__all__ = [
+    "InputStage",
+    "NeuralTexture",
+    "VoxelGrid",
+    "pulsar",
+    "spheres",
+    "textures",
+    "upscaler",
+    "voxels",
+]
