@@ -35,7 +35,8 @@ void lk_name_size(lk_sizes *sizes, const char *name, int64_t size, const char *o
 /* The entry for `name`, or -1. */
 static int find_size(const lk_sizes *sizes, const char *name) {
     int i = sizes->count - 1;
-    while (i >= 0 && strcmp(sizes->entries[i].name, name) != 0) {
+    while (i >= 0 &&
+           (*sizes->entries[i].name != *name || strcmp(sizes->entries[i].name, name) != 0)) {
         i--;
     }
     return i;

@@ -206,17 +206,13 @@ static lk_status hand_back(const lk_call *call) {
 }
 
 static int mark_written(const lk_call *call) {
-    PyObject *written = NULL;
-    int result = 0;
-    for (int i = 0; result == 0 && i < call->count; i++) {
-        if (call->tensors[i].framework == LK_TORCH && is_output(call, i)) {
-            written = written ? written : PyList_New(0);
-            result = written ? PyList_Append(written, call->tensors[i].object) : -1;
+    for (int i = 0; i < call->count; i++) {
+        if (call->tensors[i].framework == LK_TORCH && is_output(call, i) &&
+            lk_mark_written(call->tensors[i].object) < 0) {
+            return -1;
         }
     }
-    result = result == 0 && written ? lk_mark_written(written) : result;
-    Py_XDECREF(written);
-    return result;
+    return 0;
 }
 
 int lk_call_begin(lk_call *call, PyObject *tensors, PyObject *stream) {

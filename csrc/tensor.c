@@ -183,19 +183,21 @@ int lk_tensor_open(lk_tensor *tensor, PyObject *object) {
         return -1;
     }
     tensor->framework = (lk_framework)PyLong_AsLong(PyTuple_GetItem(producer, 0));
-    if (tensor->framework == LK_TORCH && check_torch_state(object) < 0) {
-        return -1;
-    }
+    const bool torch = tensor->framework == LK_TORCH;
     PyObject *capsule = PyTuple_GetItem(producer, 1);
     if (capsule == Py_None) {
-        return find_device(tensor);
+        return torch && check_torch_state(object) < 0 ? -1 : find_device(tensor);
     }
     tensor->table = PyCapsule_GetPointer(capsule, TABLE_NAME);
     if (tensor->table->managed_tensor_from_py_object_no_sync(object, &tensor->versioned) != 0) {
         tensor->versioned = NULL;
         return -1;
     }
-    return describe_versioned(tensor);
+    if (describe_versioned(tensor) < 0) {
+        return -1;
+    }
+    /* Asking is much of a small call's time, and integers have neither state. */
+    return torch && tensor->type.code > kDLUInt ? check_torch_state(object) : 0;
 }
 
 /* Consumes `keywords`, which may be NULL. */
@@ -274,10 +276,10 @@ int lk_tensor_stream(const lk_tensor *tensor, void **stream) {
     return result;
 }
 
-int lk_mark_written(PyObject *torch_tensors) {
+int lk_mark_written(PyObject *torch_tensor) {
     static PyObject *increment_version;
     PyObject *none = torch_function(&increment_version, "torch.autograd.graph", "increment_version")
-                         ? PyObject_CallFunctionObjArgs(increment_version, torch_tensors, NULL)
+                         ? PyObject_CallFunctionObjArgs(increment_version, torch_tensor, NULL)
                          : NULL;
     Py_XDECREF(none);
     return none ? 0 : -1;

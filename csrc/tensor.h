@@ -42,8 +42,8 @@ int lk_tensor_export(lk_tensor *tensor, PyObject *stream);
 /* The framework's current stream on the tensor's GPU. Returns 1, or 0 if it does not tell. */
 int lk_tensor_stream(const lk_tensor *tensor, void **stream);
 
-/* Tells PyTorch's autograd of writes to a list of tensors, which it did not see. */
-int lk_mark_written(PyObject *torch_tensors);
+/* Tells PyTorch's autograd of a write to a tensor, which it did not see. */
+int lk_mark_written(PyObject *torch_tensor);
 
 /* Keeps a pending exception. */
 void lk_tensor_release(lk_tensor *tensor);

@@ -57,6 +57,10 @@ LK_INLINE int lk_max(int a, int b) {
     return a > b ? a : b;
 }
 
+LK_INLINE bool lk_is_aligned(const void *address, unsigned bytes) {
+    return (uintptr_t)address % bytes == 0;
+}
+
 LK_INLINE int lk_ceil_div(int count, int size) {
     return (count + size - 1) / size;
 }

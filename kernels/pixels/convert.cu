@@ -12,7 +12,7 @@
 
 namespace {
 
-constexpr int THREADS = 256, GROUPS = 4; /* a thread's; measured on an H100 */
+constexpr int THREADS = 256, GROUPS = 2; /* a thread's; measured on an H100 */
 
 /* Consecutive pixels, or one, as they lie in memory. */
 template <int BYTES> struct alignas(BYTES) group {
@@ -37,12 +37,8 @@ template <int BYTES> struct alignas(BYTES) group {
     }
 };
 
-template <int BYTES> __device__ bool is_aligned(const uint8_t *address) {
-    return reinterpret_cast<uintptr_t>(address) % BYTES == 0;
-}
-
 template <int BYTES> __device__ group<BYTES> load_anywhere(const uint8_t *address) {
-    if (is_aligned<BYTES>(address)) {
+    if (lk_is_aligned(address, BYTES)) {
         return *reinterpret_cast<const group<BYTES> *>(address);
     }
     group<BYTES> pixel = {};
@@ -53,7 +49,7 @@ template <int BYTES> __device__ group<BYTES> load_anywhere(const uint8_t *addres
 }
 
 template <int BYTES> __device__ void store_anywhere(uint8_t *address, const group<BYTES> &pixel) {
-    if (is_aligned<BYTES>(address)) {
+    if (lk_is_aligned(address, BYTES)) {
         *reinterpret_cast<group<BYTES> *>(address) = pixel;
         return;
     }
@@ -95,7 +91,7 @@ __global__ __launch_bounds__(THREADS) void convert_kernel(const __grid_constant_
     const uint8_t *from = args.from.data + row * args.from.pitch + first * IN;
     uint8_t *to = args.to.data + row * args.to.pitch + first * OUT;
 
-    const bool aligned = is_aligned<PIXELS * IN>(from) && is_aligned<PIXELS * OUT>(to);
+    const bool aligned = lk_is_aligned(from, PIXELS * IN) && lk_is_aligned(to, PIXELS * OUT);
     const int groups = aligned ? count / PIXELS : 0;
     group<PIXELS * IN> loaded[GROUPS];
 #pragma unroll

@@ -70,7 +70,8 @@ LK_INLINE void convert_span(lk_format from, lk_format to, const lk_convert_args 
         return;                                                                                    \
     }
 
-static void convert_any_span(const lk_convert_args *args, span at) {
+/* Hot, or GCC takes the last loops of so long a chain for rare, and leaves them scalar. */
+__attribute__((hot)) static void convert_any_span(const lk_convert_args *args, span at) {
     LK_CONVERSIONS(RUN_IF)
 }
 

@@ -103,10 +103,18 @@ LK_INLINE float lk_srgb_to_light(uint32_t code) {
 
 /* Exact for every float16. The curve only finds the two nearest codes; the table chooses. */
 LK_INLINE uint32_t lk_light_to_srgb(float value) {
-    const float light = lk_clamp(value, 1e-6f, 1.0f);
-    const float curved = 1.055f * lk_exp2(lk_log2(light) * (1.0f / 2.4f)) - 0.055f;
-    const float encoded = light < 0.0031308f ? 12.92f * light : curved;
-    const int below = lk_round(lk_clamp(encoded * 255.0f - 0.5f, 0.0f, 254.0f));
+#ifdef __CUDA_ARCH__
+    const float light = __saturatef(value);
+#else
+    /* Clamped as an integer: around a float's clamp, GCC branches and then cannot vectorise. */
+    const int bits = (int)lk_float_bits(value), one = 0x3f800000, infinity = 0x7f800000;
+    const float light = lk_bits_float(lk_min(lk_max(bits & -(bits <= infinity), 0x30000000), one));
+#endif
+    /* 255 times the curve, less about a half: from 0 to 254 when rounded. */
+    const float straight = lk_fma(255 * 12.92f, light, -0.49f);
+    const float curved =
+        lk_fma(255 * 1.055f, lk_exp2(lk_log2(light) * (1 / 2.4f)), 255 * -0.055f - 0.51f);
+    const int below = lk_round(light < 0.0031308f ? straight : curved);
     return (uint32_t)below + (light >= LK_SRGB_LIGHT[2 * below + 1]);
 }
 

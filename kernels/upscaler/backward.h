@@ -8,14 +8,14 @@ LK_INLINE void lk_scatter(float *plane, int width, lk_footprint at, lk_texel gra
     LK_UNROLL
     for (int corner = 0; corner < 4; corner++) {
         const float weight = lk_corner_weight(at, corner);
-        const int row = lk_corner_y(at, corner);
+        const int row = lk_corner_y(at, corner), lock = row * 65; /* a cache line apart */
         float *pixel = &plane[4 * ((int64_t)row * width + lk_corner_x(at, corner))];
         if (weight > 0.0f) {
-            lk_lock_row(locks, row);
+            lk_lock_row(locks, lock);
             for (int c = 0; c < channels; c++) {
                 lk_add_in_row(&pixel[c], weight * gradient.v[c]);
             }
-            lk_unlock_row(locks, row);
+            lk_unlock_row(locks, lock);
         }
     }
 }

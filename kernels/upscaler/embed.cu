@@ -1,5 +1,5 @@
-/* The input stage on the GPU, in one kernel. It moves 64 bytes a pixel, but the instructions of its
-   six bilinear reads bound it.
+/* The input stage on the GPU, in one kernel. It moves 64 bytes a pixel, but what bounds it is its
+   thousand instructions a position, most of them for six bilinear reads.
 
    A warp owns 16 x 4 positions, which are 8 x 2 tokens. Lane 4g + t computes position t of the two
    tokens in column g. Those features are, as they stand, its share of a tensor-core fragment whose
@@ -9,7 +9,8 @@
 
    Products are in float16, which holds every FP8 value, and are summed in float32.
 
-   Contraction is off, so that every build of the kernel gives the same features. */
+   Contraction is off, so that every build of the kernel gives the same features.
+   Spills are allowed: the packed builds fill their 128 registers, and a word more costs little. */
 #include <cuda_fp8.h>
 
 #include "core/tensor_core.cuh"
@@ -181,34 +182,32 @@ find_codes(const embedding &shared, const uint32_t (&pairs)[2][PAIRS], uint32_t 
     }
 }
 
-template <bool PACKED, bool LDR, int RESIDENT, int AHEAD>
+__host__ __device__ int tiles_across(const lk_embed_args &args) {
+    return args.inputs.axes[0].padded_size / TILE_WIDTH;
+}
+
+__host__ __device__ int tile_count(const lk_embed_args &args) {
+    return tiles_across(args) * (args.inputs.axes[1].padded_size / TILE_HEIGHT);
+}
+
+/* On an H100, three blocks a multiprocessor are no faster than two, and four are slower. */
+template <bool PACKED, bool LDR>
 __global__
-__launch_bounds__(THREADS, RESIDENT) void embed_kernel(const __grid_constant__ lk_embed_args args) {
+__launch_bounds__(THREADS,
+                  PACKED ? 2 : 1) void embed_kernel(const __grid_constant__ lk_embed_args args) {
     embedding &shared = lk::dynamic_shared<embedding>();
     load_embedding(shared, args);
     const lk_moment now = lk_read_moment(&args.inputs.scalars);
     const int lane = lk::lane_index(), warp = static_cast<int>(threadIdx.x / lk::WARP);
-    const int across = args.inputs.axes[0].padded_size / TILE_WIDTH;
-    const int tiles = across * (args.inputs.axes[1].padded_size / TILE_HEIGHT);
+    const int left = warp % 2 * WARP_WIDTH + lane / 4 * 2 + lane % 2;
+    const int top = warp / 2 * WARP_HEIGHT + lane / 2 % 2;
+    const int across = tiles_across(args), tiles = tile_count(args);
     for (int tile = static_cast<int>(blockIdx.x); tile < tiles;
          tile += static_cast<int>(gridDim.x)) {
-        const int x = tile % across * TILE_WIDTH + warp % 2 * WARP_WIDTH + lane / 4 * 2 + lane % 2;
-        const int y = tile / across * TILE_HEIGHT + warp / 2 * WARP_HEIGHT + lane / 2 % 2;
-        if (AHEAD) {
-            const lk_frame_inputs &in = args.inputs;
-            const int next = tile + (AHEAD == 2 ? static_cast<int>(gridDim.x) : 0);
-            const int nx = min(next % across * TILE_WIDTH + lane % 2 * 16, in.axes[0].size - 1);
-            const int ny = min(next / across * TILE_HEIGHT + lane / 2, in.axes[1].size - 1);
-            const lk_image *image = &in.color + warp;
-            if (warp < 6 && image->data &&
-                (warp != 3 || in.axes[0].history_size == in.axes[0].size)) {
-                lk::prefetch_far(static_cast<const char *>(image->data) +
-                                 lk_image_offset(image, nx, ny, 0) * (warp == 1 ? 4 : 2));
-            }
-        }
-        uint32_t pairs[2][PAIRS], codes[2][4];
+        const int x = tile % across * TILE_WIDTH + left, y = tile / across * TILE_HEIGHT + top;
         const lk_position at[2] = {lk_locate(&args.inputs, x, y, PACKED),
                                    lk_locate(&args.inputs, x, y + 2, PACKED)};
+        uint32_t pairs[2][PAIRS], codes[2][4];
 #pragma unroll
         for (int token = 0; token < 2; token++) {
             const uint32_t offset =
@@ -237,36 +236,22 @@ __launch_bounds__(THREADS, RESIDENT) void embed_kernel(const __grid_constant__ l
     }
 }
 
-template <bool PACKED, bool LDR, int RESIDENT = 2, int AHEAD = 0>
-lk_status start(const lk_embed_args &args, lk_target target) {
+template <bool PACKED, bool LDR> lk_status start(const lk_embed_args &args, lk_target target) {
     lk::launch_shape shape;
-    LK_TRY((lk::resident_shape<embed_kernel<PACKED, LDR, RESIDENT, AHEAD>>(
+    LK_TRY((lk::resident_shape<embed_kernel<PACKED, LDR>>(
         target.device, [](int) { return sizeof(embedding); }, &shape)));
-    const lk_frame_axis *axes = args.inputs.axes;
-    shape.blocks = lk_min(shape.blocks,
-                          axes[0].padded_size / TILE_WIDTH * (axes[1].padded_size / TILE_HEIGHT));
-    return lk::launch(embed_kernel<PACKED, LDR, RESIDENT, AHEAD>, shape, target, args);
-}
-
-bool is_aligned(const void *address, int bytes) {
-    return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+    shape.blocks = lk_min(shape.blocks, tile_count(args));
+    return lk::launch(embed_kernel<PACKED, LDR>, shape, target, args);
 }
 
 } // namespace
 
 lk_status lk_embed_cuda(const lk_embed_args *args, lk_target target) {
-    if (args->inputs.packed && is_aligned(args->tokens, 16) && is_aligned(args->features, 16) &&
-        is_aligned(args->candidates, 4)) {
-        if (const char *v = getenv("LK_V")) { // TUNING
-#define V(R, A)                                                                                    \
-    if (v[0] == '0' + R && v[1] == '0' + A)                                                        \
-        return start<true, false, R, A>(*args, target);
-            V(2, 1) V(2, 2) V(3, 0) V(3, 1) V(3, 2) V(4, 0) V(4, 2)
-        }
+    if (args->inputs.packed && lk_is_aligned(args->tokens, 16) &&
+        lk_is_aligned(args->features, 16) && lk_is_aligned(args->candidates, 4)) {
         return args->inputs.ldr ? start<true, true>(*args, target)
                                 : start<true, false>(*args, target);
     }
     return args->inputs.ldr ? start<false, true>(*args, target)
                             : start<false, false>(*args, target);
 }
-// Spills are allowed TUNING

@@ -30,10 +30,10 @@ LK_INLINE lk_texel lk_read_texel(const lk_image *image, int x, int y, int channe
     const uint64_t halves =
         channels == 4 ? ((const uint64_t *)image->data)[at] : ((const uint32_t *)image->data)[at];
 #ifdef __CUDA_ARCH__
-    __half2 pairs[2]; /* as pairs, they convert without being shifted */
-    asm("mov.b64 {%0, %1}, %2;"
-        : "=r"(*(uint32_t *)&pairs[0]), "=r"(*(uint32_t *)&pairs[1])
-        : "l"(halves));
+    uint32_t words[2]; /* split by hand, or the compiler shifts each value out of all 64 bits */
+    asm("mov.b64 {%0, %1}, %2;" : "=r"(words[0]), "=r"(words[1]) : "l"(halves));
+    __half2 pairs[2];
+    memcpy((void *)pairs, words, sizeof pairs);
     LK_UNROLL
     for (int c = 0; c < channels; c++) {
         texel.v[c] = c % 2 ? __high2float(pairs[c / 2]) : __low2float(pairs[c / 2]);

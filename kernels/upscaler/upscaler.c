@@ -7,7 +7,7 @@ bool lk_is_packed(const lk_image *image, lk_dtype dtype, int channels) {
     const int bytes = lk_sample_bytes(dtype);
     return image->dtype == dtype && image->texel_stride == channels &&
            (channels == 1 || image->channel_stride == 1) && image->row_stride % channels == 0 &&
-           (uintptr_t)image->data % (channels * bytes) == 0 &&
+           lk_is_aligned(image->data, channels * bytes) &&
            llabs(image->row_stride) < INT32_MAX / LK_MAX_RENDER_SIDE;
 }
 

@@ -16,6 +16,7 @@ _PLANES = {
     "depth": (FORMATS["r32f"].code, (), FLOAT),
     "exposure": (FORMATS["r32f"].code, (), FLOAT),
 }
+_BY_NAME = dict(FORMATS).get
 _UNSTATED = -1
 _LONGEST = 2**40  # of a side or a pitch, so that no product of the kernels overflows
 
@@ -70,12 +71,14 @@ def encode(
     out: may have rows at any pitch and address, or be flat with rows `pitch` bytes apart. Bytes
         between rows are left as they are.
     """
-    found = find_format(format)
+    # The usual case calls no Python function, as each would show in the host's time.
+    found = (type(format) is str and _BY_NAME(format)) or find_format(format)
     if out is None:
         require_tensor(color, "encode: color")
-        height, width, *_ = (*color.shape, 0, 0)
+        height, width, *_ = [*color.shape, 0, 0]
         out = allocator(color, stream)((height, width * found.bytes), BYTE)
-    _native.pixels_encode((color, out), stream, found.code, _checked_pitch(pitch))
+    stated = _UNSTATED if pitch is None else _checked_pitch(pitch)
+    _native.pixels_encode((color, out), stream, found.code, stated)
     return out
 
 
