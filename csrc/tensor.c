@@ -196,7 +196,8 @@ int lk_tensor_open(lk_tensor *tensor, PyObject *object) {
     if (describe_versioned(tensor) < 0) {
         return -1;
     }
-    /* Asking is much of a small call's time, and integers have neither state. */
+    /* Asking is much of a small call's time, and no public operation puts integers in either
+       state. */
     return torch && tensor->type.code > kDLUInt ? check_torch_state(object) : 0;
 }
 

@@ -211,6 +211,35 @@ def test_the_edge_of_the_screen_is_on_it(embed, motion, dtype):
     assert (found == expected[..., None]).all()
 
 
+@pytest.mark.parametrize("sizes", [(1600, 1920), (800, 1920), (1200, 1280), (1366, 1920), (7, 9)])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_edge_is_on_the_screen_at_ratios_that_float32_rounds(embed, sizes, side):
+    frame = make_frame((sizes[0], 2), output_size=(sizes[1], 2), **STILL)
+    frame["state"][:], frame["motion"][:] = 1, 0
+    jittered = embed(frame | {"jitter": (side / 2, 0)})
+    frame["motion"][..., 0] = side / 2
+    for result in jittered, embed(frame):
+        assert (from_e4m3(result.features[:2, : sizes[0], STATE_SLOTS]) == 1).all()
+
+
+@pytest.mark.parametrize("exposure", [1e-39, 1e30])
+def test_an_extreme_exposure_that_does_not_change_leaves_the_history_alone(embed, exposure):
+    frame = make_frame((20, 12), previous_exposure=None, jitter=(0, 0))
+    frame["motion"][:] = 0
+    found, expected = (embed(frame | {"exposure": each}).features for each in (exposure, 1))
+    slots = np.ravel(HISTORY_SLOTS)
+    assert accuracy.differing_share(found[:12, :20, slots], expected[:12, :20, slots]) < 1e-3
+
+
+def test_settings_may_be_arrays_or_single_numbers():
+    frame = make_frame((20, 12))
+    plain = {"motion_scale": (3, 3), "motion_offset": (0.5, 0.5), "change_scale": 4}
+    odd = {"motion_scale": np.array(3.0), "motion_offset": 0.5, "change_scale": np.array([4.0])}
+    assert_array_equal(
+        upscaler.embed(**frame, **odd).tokens, upscaler.embed(**frame, **plain).tokens
+    )
+
+
 def test_every_float16_is_dithered_as_the_reference_does(embed, dtype):
     """In LDR mode a color is its own feature, so no code may differ."""
     noise = np.random.default_rng(0).integers(0, 65536, (8, 16, 16), np.uint16)

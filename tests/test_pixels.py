@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -564,3 +565,13 @@ def test_a_graph_replays_with_new_values(frame, torch):
         graph.replay()
     assert_round_trip(results, frame)
     assert_array_equal(total.cpu(), 3 * results[1].cpu())
+
+
+def test_new_threads_convert_as_the_first_does(put):
+    """On a GPU, a new thread has no context until its first launch."""
+    plane = Case("rgba8", (203, 61)).plane()
+    source, expected = put(plane), reference.encode(plane, "rgba8")
+    outs = [put(np.zeros_like(expected)) for _ in range(12)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda out: pixels.encode(source, "rgba8", out=out), outs))
+    assert [differing(out, expected) for out in outs] == [0] * len(outs)

@@ -313,7 +313,7 @@ def test_mistakes_are_named(torch, embed, put, frame):
         (TypeError, "color must be a torch.Tensor", {"color": np.zeros((12, 20, 4))}),
         (TypeError, "bias must be a torch.Tensor", {"bias": None}),
         (ValueError, "color must", {"color": frame["color"][..., :3]}),
-        (ValueError, "state must", {"state": frame["state"].bfloat16()}),
+        (ValueError, "state must", {"state": frame["state"].double()}),
         (ValueError, "history is needed", {"history": None}),
         (ValueError, "depth must be on .*meta", {"depth": frame["depth"].to("meta")}),
         (ValueError, "weights must", {"weights": frame["weights"].T}),
@@ -431,3 +431,29 @@ def test_a_cuda_graph_replays_with_new_frames_and_scalars(torch, embed, put, tra
             held[name].detach().copy_(torch.as_tensor(frame[name]).detach())
         graph.replay()
         assert_close(replayed, results(embed, frame))
+
+
+def test_overwriting_an_exposure_before_the_backward_pass_is_noticed(embed, frame):
+    exposure = lk.upscaler.auto_exposure(frame["color"])
+    tokens = embed(**frame | {"exposure": exposure}).tokens
+    lk.upscaler.auto_exposure(2 * frame["color"], out=exposure)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        tokens.sum().backward()
+
+
+def test_a_bfloat16_history_gets_its_gradient(embed, frame):
+    narrow = frame["history"].detach().bfloat16().requires_grad_()
+    wide = narrow.detach().float().requires_grad_()
+    for history in narrow, wide:
+        embed(**frame | {"history": history}).tokens.sum().backward()
+    assert wide.grad.any()
+    assert relative_error(to_numpy(narrow.grad.float()), to_numpy(wide.grad)) < 2**-8
+
+
+def test_the_weights_of_empty_slots_do_not_reach_the_gradients(embed, frame):
+    spoiled = frame["weights"].detach().clone()
+    spoiled[10] = float("nan")
+    for weights in frame["weights"], spoiled.requires_grad_():
+        embed(**frame | {"weights": weights}).tokens.sum().backward()
+    assert spoiled.grad.any()
+    assert relative_error(to_numpy(spoiled.grad), to_numpy(frame["weights"].grad)) < REORDERING

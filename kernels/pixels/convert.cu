@@ -7,7 +7,7 @@
    Contraction is off: a product must be rounded before it is rounded to an integer. */
 #include <type_traits>
 
-#include "core/launch.cuh"
+#include "core/direct_launch.cuh"
 #include "pixels/math.h"
 
 namespace {
@@ -116,8 +116,8 @@ __global__ __launch_bounds__(THREADS) void convert_kernel(const __grid_constant_
 
 template <typename Conversion> lk_status start(const lk_convert_args &args, lk_target target) {
     const int spans = static_cast<int>((args.width - 1) / Conversion::SPAN + 1);
-    return lk::launch(convert_kernel<Conversion>, {spans * args.height, THREADS}, target,
-                      job{args, static_cast<unsigned>(spans)});
+    return lk::launch_directly<convert_kernel<Conversion>>({spans * args.height, THREADS}, target,
+                                                           job{args, static_cast<unsigned>(spans)});
 }
 
 } // namespace

@@ -90,6 +90,7 @@ LK_INLINE float lk_power_of_two(int32_t exponent) {
 
 /* rgb9e5 is three mantissas of nine bits, in units of 2^(exponent - 24). Halves round up. */
 LK_INLINE uint32_t lk_shared_mantissa(float value, int32_t exponent) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): the value is a float16, and not negative
     return (uint32_t)(int32_t)(value * lk_power_of_two(24 - exponent) + 0.5f);
 }
 

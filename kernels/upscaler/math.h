@@ -35,9 +35,10 @@ typedef struct {
     int noise_frame;
 } lk_moment;
 
+/* The clamp keeps the ratio of two, times the brightest history, within float32. */
 LK_INLINE float lk_usable_exposure(float value, const float *at) {
     const float exposure = at ? *at : value;
-    return exposure > 0.0f && exposure < INFINITY ? exposure : 1.0f;
+    return exposure > 0.0f && exposure < INFINITY ? lk_clamp(exposure, 1e-12f, 1e12f) : 1.0f;
 }
 
 LK_INLINE lk_moment lk_read_moment(const lk_frame_scalars *scalars) {
@@ -51,7 +52,7 @@ LK_INLINE lk_moment lk_read_moment(const lk_frame_scalars *scalars) {
     now.exposure = lk_usable_exposure(scalars->exposure, scalars->exposure_at);
     const float before =
         lk_usable_exposure(scalars->previous_exposure, scalars->previous_exposure_at);
-    now.exposure_ratio = lk_clamp(now.exposure * lk_inverse(before), 0.0f, 1e25f); /* no overflow */
+    now.exposure_ratio = now.exposure * lk_inverse(before);
     now.reset = scalars->reset;
     for (int i = 0; i < (int)sizeof(int64_t) && i < scalars->reset_bytes; i++) {
         now.reset |= scalars->reset_at[i] != 0;
@@ -121,8 +122,10 @@ LK_INLINE lk_taps lk_history_taps(const lk_frame_inputs *inputs, const lk_moment
     const float motion = at->candidates[k == 0 ? LK_NEAREST : k == 2 ? LK_FARTHEST : LK_CENTRE][i];
     const float within = k == 3 ? 0.5f : 0.5f - now->jitter[i];
     const int pixel = at->pixel[i];
-    const float q = lk_fma((float)pixel + within, axis->scale, motion);
-    *inside &= (q >= 0.0f) & (q <= (float)axis->output_size);
+    /* Each edge is measured from itself, so that a position exactly on it is inside at any scale.
+     */
+    const float from_start = (float)pixel + within, from_end = (float)(pixel - axis->size) + within;
+    *inside &= (from_start * axis->scale >= -motion) & (from_end * axis->scale <= -motion);
 
     /* The pixel's corner in the history, as a whole number and an exact remainder. */
     const int base = lk_round((float)pixel * axis->history_per_pixel);

@@ -21,8 +21,9 @@ def to_fp8(
 ) -> Tensor:
     """The uint8 codes of float16 or float32 values. Infinities saturate too, and NaN stays NaN.
 
-    dither: None rounds to nearest even. Otherwise it rounds at random, without bias from 2⁻⁶ up,
-        by an integer seed or by the top seven bits of a uint16 tensor of the same shape.
+    dither: None rounds to nearest even. An integer seeds random rounding, which is unbiased from
+        2⁻⁶ up. A uint16 tensor of the same shape supplies the noise itself, in its top seven bits;
+        if those are uniform, they leave a bias of 1/128 of a step.
     out: may also be float8_e4m3fn.
     """
     if isinstance(dither, bool):

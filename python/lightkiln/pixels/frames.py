@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lightkiln import _native
-from lightkiln.arguments import integer
+from lightkiln.arguments import image_size, integer
 from lightkiln.pixels.formats import FORMATS, Format, find_format
 from lightkiln.tensors import BYTE, FLOAT, HALF, Stream, Tensor, allocator, require_tensor
 
@@ -42,7 +42,7 @@ def decode(
     if not isinstance(plane, str) or plane not in _PLANES:
         raise ValueError(f"unknown plane {plane!r}; the planes are {', '.join(_PLANES)}")
     code, channels, dtype = _PLANES[plane]
-    stated = (_UNSTATED, _UNSTATED) if size is None else _checked_size(size)
+    stated = (_UNSTATED, _UNSTATED) if size is None else image_size(size, "size", 0, _LONGEST)
     if out is None:
         require_tensor(packed, "decode: packed")
         shape = tuple(packed.shape)
@@ -74,8 +74,10 @@ def encode(
     # The usual case calls no Python function, as each would show in the host's time.
     found = (type(format) is str and _BY_NAME(format)) or find_format(format)
     if out is None:
+        if pitch is not None:
+            raise ValueError("encode: pitch is that of out, a flat buffer, which was not given")
         require_tensor(color, "encode: color")
-        height, width, *_ = [*color.shape, 0, 0]
+        height, width = (*tuple(color.shape), 0, 0)[:2]  # the kernel refuses any other rank
         out = allocator(color, stream)((height, width * found.bytes), BYTE)
     stated = _UNSTATED if pitch is None else _checked_pitch(pitch)
     _native.pixels_encode((color, out), stream, found.code, stated)
@@ -97,12 +99,6 @@ def count_nonfinite(
         out = allocator(color, stream)((2,), np.dtype(np.int64))
     _native.pixels_count_nonfinite((color, out), stream, accumulate)
     return out
-
-
-def _checked_size(size: tuple[int, int]) -> tuple[int, int]:
-    if not hasattr(size, "__len__") or len(size) != 2:
-        raise ValueError(f"size must be (width, height), got {size!r}")
-    return integer(size[0], "size", 0, _LONGEST), integer(size[1], "size", 0, _LONGEST)
 
 
 def _checked_pitch(pitch: int | None) -> int:

@@ -95,8 +95,8 @@ def embed(
     tokens, candidates = operators.embed(
         weights,
         bias,
-        history,
-        state,
+        _widened(history),
+        _widened(state),
         previous_motion,
         None if noise is None else noise.contiguous(),
         [color, depth, motion]
@@ -109,6 +109,11 @@ def embed(
         dtype,
     )
     return Embedding(tokens, candidates)
+
+
+def _widened(plane: Tensor | None) -> Tensor | None:
+    """Under autocast, a network gives bfloat16, which the kernels do not read."""
+    return plane.float() if plane is not None and plane.dtype == torch.bfloat16 else plane
 
 
 def _refuse_gradient(value: Any, name: str) -> None:

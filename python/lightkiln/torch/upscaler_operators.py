@@ -120,6 +120,7 @@ def _embed_backward(
     rows, columns = gradient.shape[:2]
     slots = features.view(rows, 2, columns, 2, SLOTS).transpose(1, 2).contiguous()
     x, matrix = from_fp8(slots, torch.float32).view(-1, 4 * SLOTS), from_fp8(codes, torch.float32)
+    matrix.nan_to_num_()  # the rows of empty slots may hold anything
 
     found: list[Any] = [None] * 4
     with torch.autocast(gradient.device.type, enabled=False):

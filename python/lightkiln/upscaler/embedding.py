@@ -164,6 +164,8 @@ def features_backward(
         require_tensor(history, "features_backward: history")
         allocate = allocator(color, stream)
         out = allocate(tuple(history.shape), FLOAT), allocate((height, width, 4), FLOAT)
+    elif not isinstance(out, tuple | list) or len(out) != 2:
+        raise TypeError("features_backward: out must be a pair of tensors, for history and state")
     planes = color, depth, motion, history, state, previous_motion
     tensors = (*planes, *on_gpu, feature_gradient, *out)
     _native.upscaler_backward(tensors, stream, settings, values, deterministic)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lightkiln import _native
-from lightkiln.arguments import integer, number, numbers
+from lightkiln.arguments import image_size, integer, number, numbers
 from lightkiln.devices import CPU
 from lightkiln.tensors import Tensor, device_of, require_tensor
 
@@ -68,19 +68,13 @@ def checked_settings(
     reversed_depth: bool,
     ldr: bool,
 ) -> Settings:
-    if not hasattr(output_size, "__len__") or len(output_size) != 2:
-        raise ValueError(f"output_size must be (width, height), got {output_size!r}")
-    width, height = (integer(side, "output_size", 1, _LARGEST_OUTPUT) for side in output_size)
+    width, height = image_size(output_size, "output_size", 1, _LARGEST_OUTPUT)
     if motion_scale is None:
         motion_scale = width / max(size[0], 1), height / max(size[1], 1)
     return Settings(
         (width, height),
-        numbers(
-            [motion_scale] * 2 if isinstance(motion_scale, Real) else motion_scale,
-            "motion_scale",
-            2,
-        ),
-        numbers(motion_offset, "motion_offset", 2),
+        _per_axis(motion_scale, "motion_scale"),
+        _per_axis(motion_offset, "motion_offset"),
         number(change_scale, "change_scale"),
         number(change_gain, "change_gain", -_LARGEST_GAIN, _LARGEST_GAIN),
         bool(reversed_depth),
@@ -104,8 +98,13 @@ def _plain(value: Any) -> Any:
     """Python's own number or list for an array on the host."""
     if not hasattr(value, "shape"):
         return value
-    array = np.asarray(value)
-    return array.item() if array.size == 1 else array.tolist()
+    flat = (value if hasattr(value, "tolist") else np.asarray(value)).reshape(-1).tolist()
+    return flat[0] if len(flat) == 1 else flat
+
+
+def _per_axis(value: Any, name: str) -> tuple[float, ...]:
+    value = _plain(value)
+    return numbers([value] * 2 if isinstance(value, Real) else value, name, 2)
 
 
 def _jitter(value: Any, name: str) -> tuple[float, ...]:
