@@ -12,6 +12,7 @@ from lightkiln.bench.results import Figure
 from lightkiln.bench.timing import cpu_figures, floor_seconds, milliseconds_of
 from lightkiln.bench.upscaler_accuracy import TOKEN_SHARE, differing_share
 from lightkiln.bench.upscaler_cases import (
+    PLANES,
     Frame,
     as_reference,
     feature_keywords,
@@ -48,30 +49,32 @@ def _in_turn(calls: list[Callable[[], object]], device: str) -> float:
     return statistics.median(times[4:]) / len(calls)
 
 
+def _check_large(tokens: Tensor, frame: Frame) -> None:
+    """The reference would take a minute, so it judges the top rows, and the CPU's kernel all."""
+    rows, margin = 64, 16  # the margin is more than the motion reaches
+    band = {name: frame[name][:rows] for name in PLANES}
+    band["output_size"] = frame["output_size"][0], 2 * rows
+    band["change_scale"] = 9.0 * rows / _SIZE[1]
+    kept = (rows - margin) // 2
+    _check(to_numpy(tokens)[:kept], _expected(frame | band, frame["exact"]).tokens[:kept])
+    _check(tokens, upscaler.embed(**frame).tokens)
+
+
 def _on_gpu(device: str) -> Iterator[Figure]:
-    put = uploader(device)
     floor = 1000 * floor_seconds(0, _BYTES_PER_PIXEL * _SIZE[0] * _SIZE[1])
-
-    def measure(frames: list[Frame], expected: Tensor, exact: bool) -> float:
-        outs = [upscaler.embed(**each) for each in frames]
-        calls = [
-            partial(upscaler.embed, **each, exact=exact, out=out)
-            for each, out in zip(frames, outs, strict=True)
-        ]
-        milliseconds = _in_turn([*calls], device)
-        _check(outs[-1].tokens, expected)
-        return milliseconds
-
-    for smooth in (False, True):
-        frame = make_frame(_SIZE, smooth=smooth)
-        frames, expected = [placed(frame, put) for _ in range(_SETS)], _expected(frame, exact=False)
-        name = "upscaler.embed_ms" if smooth else "upscaler.embed_scattered_ms"
-        note = "smooth motion" if smooth else "random depth, and random motion of up to 4 pixels"
-        yield Figure(name, measure(frames, expected.tokens, False), _COMPILED_MS, floor, note)
-    sums = reference.sums(expected.features, frame["weights"], frame["bias"], exact=True)
-    yield Figure(
-        "upscaler.embed_exact_ms", measure(frames, reference.to_tokens(sums), True), floor=floor
-    )
+    for name, smooth, exact, note in (
+        ("embed", True, False, "smooth motion"),
+        ("embed_scattered", False, False, "random depth, and random motion of up to 4 pixels"),
+        ("embed_exact", True, True, "smooth motion"),
+    ):
+        frame = make_frame(_SIZE, smooth=smooth, exact=exact)
+        copies = [placed(frame, uploader(device)) for _ in range(_SETS)]
+        copies = [each | {"out": upscaler.embed(**each)} for each in copies]
+        milliseconds = _in_turn([partial(upscaler.embed, **each) for each in copies], device)
+        _check_large(copies[-1]["out"].tokens, frame)
+        yield Figure(
+            f"upscaler.{name}_ms", milliseconds, None if exact else _COMPILED_MS, floor, note
+        )
 
 
 def _on_cpu() -> Iterator[Figure]:
