@@ -81,9 +81,10 @@ def _write_movie(path: Path, temporary: Path, frames: Iterator[Frame], fps: floa
         # FFmpeg would take a relative name with a colon in it for a URL.
         with av.open(str(temporary.absolute()), "w") as movie:
             stream = movie.add_stream(codec, Fraction(fps).limit_denominator(1001), options=options)
-            stream.height, stream.width = first.shape[:2]
-            stream.pix_fmt = "yuv420p"
-            stream.codec_context.colorspace = _BT601  # untagged, players guess it from the size
+            encoder = stream.codec_context
+            encoder.height, encoder.width = first.shape[:2]
+            encoder.pix_fmt = "yuv420p"
+            encoder.colorspace = _BT601  # untagged, players guess it from the size
             for frame in chain([first], even):
                 movie.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
             movie.mux(stream.encode())
