@@ -9,6 +9,7 @@ import pytest
 
 import lightkiln as lk
 from lightkiln import _native
+from lightkiln.bench.placement import uploader
 from lightkiln.devices import CPU_LEVELS
 
 backends = cache(lk.backends)
@@ -59,6 +60,11 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield lambda: signal.raise_signal(signal.SIGINT)
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def put(device):
+    return uploader(device)
 
 
 # Frameworks are fixtures, not imports, so that --require-cuda sees each test that lacks one.

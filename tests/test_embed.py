@@ -1,9 +1,10 @@
-"""The upscaler's input stage, its gradients and its automatic exposure."""
+"""The upscaler's input stage."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from deviations import assert_same, failures
 from lightkiln import _native, upscaler
 from lightkiln.bench import upscaler_accuracy as accuracy
 from lightkiln.bench.upscaler_cases import (
@@ -17,7 +18,6 @@ from lightkiln.bench.upscaler_cases import (
     make_frame,
     placed,
 )
-from lightkiln.bench.voxel_cases import uploader
 from lightkiln.devices import CPU_LEVELS
 from lightkiln.reference import upscaler as reference
 from lightkiln.reference.fp8 import dither_to_e4m3, e4m3_values, from_e4m3, to_e4m3
@@ -27,11 +27,6 @@ from lightkiln.tensors import to_numpy
 RECURRENT = ("history", "state", "previous_motion")
 GUARD = 0xA5
 STILL = {"jitter": (0, 0), "previous_jitter": (0, 0), "ldr": True}
-
-
-@pytest.fixture
-def put(device):
-    return uploader(device)
 
 
 @pytest.fixture
@@ -65,15 +60,6 @@ def check(put):
 
 def on_host(result):
     return upscaler.Embedding(*map(to_numpy, result))
-
-
-def failures(deviations):
-    return [row for row in deviations if not row.passed]
-
-
-def assert_same(found, expected):
-    for first, second in zip(found, expected, strict=True):
-        assert_array_equal(to_numpy(first), to_numpy(second), strict=True)
 
 
 @pytest.mark.parametrize("name", GOLDEN)
@@ -552,73 +538,6 @@ def test_torchs_busy_stream_is_used_without_waiting(torch):
         found = run()
         assert not torch.cuda.current_stream().query()
         assert_same(found, expected)
-
-
-@pytest.mark.parametrize("deterministic", [False, True], ids=["any-order", "deterministic"])
-@pytest.mark.parametrize("name", CASES)
-def test_gradients_match_reference(put, name, deterministic):
-    assert failures(accuracy.gradients(name, make_case(name), put, deterministic)) == []
-
-
-@pytest.mark.parametrize("size", [(1, 1), (2, 3), (33, 1), (32, 32)], ids=str)
-def test_gradients_of_tiny_frames(put, size):
-    frame = make_frame(size, history_size=(5, 4))
-    assert failures(accuracy.gradients("", frame, put)) == []
-
-
-@pytest.mark.parametrize("ldr", [False, True], ids=["hdr", "ldr"])
-@pytest.mark.parametrize("plane", ["motion", "history", "state"])
-def test_what_is_not_finite_passes_no_gradient(put, plane, ldr):
-    """The NaNs fill a channel, where they would otherwise meet weights of exactly 0."""
-    frame = make_frame((30, 20), ldr=ldr)
-    frame[plane][:: 3 if plane == "motion" else 1, :, 1] = np.nan
-    assert failures(accuracy.gradients(plane, frame, put)) == []
-
-
-def test_gradients_pass_straight_through_the_cap(put):
-    frame = make_frame((30, 20), ldr=True)
-    frame["history"] *= np.float16(5000)
-    assert failures(accuracy.gradients("", frame, put)) == []
-
-
-def test_deterministic_gradients_repeat(put):
-    frame = placed(feature_keywords(make_frame((100, 70), history_size=(7, 5))), put)
-    incoming = put(np.random.default_rng(0).standard_normal((96, 128, 32), np.float32))
-    first, *others = (
-        upscaler.features_backward(incoming, **frame, deterministic=True) for _ in range(3)
-    )
-    for other in others:
-        assert_same(other, first)
-
-
-def test_a_gradient_of_the_unpadded_size_is_refused(put):
-    frame = placed(feature_keywords(make_frame((12, 10))), put)
-    with pytest.raises(ValueError, match="feature_gradient"):
-        upscaler.features_backward(put(zeros(10, 12, 32, dtype=np.float32)), **frame)
-
-
-@pytest.mark.parametrize(
-    "size", [(0, 0), (1, 1), (31, 33), (4099, 1), (1, 4099), (643, 361)], ids=str
-)
-def test_auto_exposure_matches_reference(put, size, dtype):
-    color = np.random.default_rng(0).normal(1, 2, (*size[::-1], 4)).astype(dtype)
-    assert failures(accuracy.exposure("", color, put)) == []
-    color.reshape(-1)[::7] = np.resize([np.nan, np.inf, -np.inf, 65504, 0], -(-color.size // 7))
-    assert failures(accuracy.exposure("extreme", color, put, key=0.5)) == []
-
-
-@pytest.mark.parametrize("value", [0, -1, 1e-5, np.nan])
-def test_auto_exposure_of_a_dark_frame_is_bounded(put, value):
-    found = upscaler.auto_exposure(put(np.full((5, 7, 4), value, np.float16)))
-    assert_allclose(to_numpy(found), np.array([1800], np.float32), rtol=1e-6, strict=True)
-
-
-def test_auto_exposure_repeats_into_its_output(put):
-    color, out = put(make_frame((640, 360), smooth=True)["color"]), put(np.ones(1, np.float32))
-    first = to_numpy(upscaler.auto_exposure(color))
-    for _ in range(5):
-        assert upscaler.auto_exposure(color, out=out) is out
-        assert_array_equal(to_numpy(out), first)
 
 
 def test_no_result_depends_on_the_number_of_threads():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from deviations import failures
 from lightkiln import _native, pixels
 from lightkiln.bench import pixel_accuracy as accuracy
 from lightkiln.bench.pixel_accuracy import differing, differing_codes, every_float16, hard_float32
-from lightkiln.bench.voxel_cases import uploader
 from lightkiln.reference import fp8
 from lightkiln.tensors import to_numpy
 
@@ -16,15 +16,6 @@ FINITE = fp8.e4m3_values()[:0x7F]
 SEVEN_BITS = np.arange(128, dtype=np.uint16)[:, None]
 LENGTHS = [n + step for n in (1, 4, 8, 16, 32, 64, 1024, 2048, 4096, 2**16) for step in (-1, 0, 1)]
 GUARD = 90
-
-
-@pytest.fixture
-def put(device):
-    return uploader(device)
-
-
-def failures(deviations):
-    return [row for row in deviations if not row.passed]
 
 
 def drawn(shape, dtype):

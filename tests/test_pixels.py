@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from deviations import failures
 from lightkiln import pixels
 from lightkiln.bench import pixel_accuracy as accuracy
 from lightkiln.bench.pixel_accuracy import CASES, Case, differing, differing_bytes
-from lightkiln.bench.voxel_cases import uploader
 from lightkiln.reference import pixels as reference
 from lightkiln.tensors import to_numpy
 
@@ -46,18 +46,9 @@ NAMES = {
 }
 
 
-@pytest.fixture
-def put(device):
-    return uploader(device)
-
-
 @pytest.fixture(scope="module")
 def golden(shared_data):
     return dict(np.load(shared_data / "golden/pixels/codecs.npz"))
-
-
-def failures(deviations):
-    return [row for row in deviations if not row.passed]
 
 
 # Values

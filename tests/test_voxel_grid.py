@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 import lightkiln as lk
 from lightkiln import voxels
 from lightkiln.bench import voxel_accuracy as accuracy
-from lightkiln.bench.voxel_cases import PLAIN, Volume, uploader
+from lightkiln.bench.placement import uploader
+from lightkiln.bench.voxel_cases import PLAIN, Volume
 from lightkiln.reference import voxels as reference
 from lightkiln.tensors import to_numpy
 

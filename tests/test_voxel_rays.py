@@ -7,25 +7,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from deviations import failures
 from lightkiln import Camera, voxels
 from lightkiln.bench import voxel_accuracy as accuracy
+from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import relative_error
 from lightkiln.bench.voxel_accuracy import VALUE_TOLERANCE, largest_error
-from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, Case, as_reference, as_view, uploader
+from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, Case, as_reference, as_view
 from lightkiln.reference import voxels as reference
 
 BACKGROUND = np.float32(PLAIN.options.background)
 # Voxels are a quarter across, so rays along the axes meet no rounding, and every tie is exact.
 EXACT = Case("exact", shape=(8, 12, 16), center=(0.5, 0, -1), radius=(1, 1.5, 2))
-
-
-@pytest.fixture
-def put(device):
-    return uploader(device)
-
-
-def failures(deviations):
-    return [row for row in deviations if not row.passed]
 
 
 def assert_rendering(found, expected, tolerance=VALUE_TOLERANCE):

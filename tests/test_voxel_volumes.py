@@ -6,21 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from deviations import failures
 from lightkiln import voxels
 from lightkiln.bench import voxel_accuracy as accuracy
-from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, VOLUMES, Case, Volume, uploader
+from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, VOLUMES, Case, Volume
 from lightkiln.reference import voxels as reference
 
 CODES = ["skip_codes", "distance_codes"]
-
-
-@pytest.fixture
-def put(device):
-    return uploader(device)
-
-
-def failures(deviations):
-    return [row for row in deviations if not row.passed]
 
 
 @pytest.mark.usefixtures("every_instruction_set")

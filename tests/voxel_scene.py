@@ -10,11 +10,13 @@ from PIL import Image
 import lightkiln as lk
 from lightkiln.camera import orbit
 from lightkiln.reference import voxels as reference
+from lightkiln.voxels import Stage
 
 CENTERS = np.array([[0.5, 0, -0.2], [-0.4, 0.4, -0.2], [-0.3, -0.5, -0.1], [0, 0, 0.5]])
 RADII = np.array([0.5, 0.45, 0.4, 0.4])
 COLORS = np.array([[9, 1, 1], [1, 8, 1], [1, 2, 9], [9, 8, 1]]) / 10
 SUBPIXELS = 3  # along a pixel's side
+STAGE = Stage(12, 4, 333, (0.5, 0.2), (0.05, 0.01), 2e-2, 1e-2)
 
 
 def view_of(camera):

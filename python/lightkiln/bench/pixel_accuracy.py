@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import pixels
+from lightkiln.bench.placement import Put, uploader
 from lightkiln.bench.results import Deviation
-from lightkiln.bench.voxel_cases import Put, uploader
 from lightkiln.reference import fp8
 from lightkiln.reference import pixels as reference
 from lightkiln.tensors import Tensor, to_numpy

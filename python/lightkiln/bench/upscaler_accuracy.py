@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import upscaler
+from lightkiln.bench.placement import Put, uploader
 from lightkiln.bench.results import Deviation, relative_error
 from lightkiln.bench.upscaler_cases import (
     CASES,
@@ -20,7 +21,6 @@ from lightkiln.bench.upscaler_cases import (
     make_case,
     placed,
 )
-from lightkiln.bench.voxel_cases import Put, uploader
 from lightkiln.reference import upscaler as reference
 from lightkiln.reference.fp8 import dither_to_e4m3, from_e4m3
 from lightkiln.reference.upscaler import Floats

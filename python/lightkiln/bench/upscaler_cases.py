@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lightkiln.bench.voxel_cases import Put
+from lightkiln.bench.placement import Put
 from lightkiln.reference import upscaler as reference
 from lightkiln.reference.fp8 import to_e4m3
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightkiln import upscaler
+from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import Figure
 from lightkiln.bench.timing import cpu_figures, floor_seconds, milliseconds_of
 from lightkiln.bench.upscaler_accuracy import TOKEN_SHARE, differing_share
@@ -19,7 +20,6 @@ from lightkiln.bench.upscaler_cases import (
     make_frame,
     placed,
 )
-from lightkiln.bench.voxel_cases import uploader
 from lightkiln.devices import CPU, device_number
 from lightkiln.reference import upscaler as reference
 from lightkiln.tensors import Tensor, to_numpy

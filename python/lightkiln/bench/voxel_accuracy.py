@@ -8,18 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import voxels
+from lightkiln.bench.placement import Put, uploader
 from lightkiln.bench.results import Deviation, relative_error
 from lightkiln.bench.voxel_cases import (
     CASES,
     VOLUMES,
     Case,
     Floats,
-    Put,
     Shape,
     Volume,
     as_reference,
     as_view,
-    uploader,
 )
 from lightkiln.bench.voxel_margins import clear_points, clear_rays
 from lightkiln.reference import optimizers

@@ -1,29 +1,21 @@
 """Seeded volumes, grids, rays and cameras, which `lightkiln compare` and the tests share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.bench.placement import Put
 from lightkiln.camera import Camera
-from lightkiln.devices import device_number
 from lightkiln.reference import voxels as reference
-from lightkiln.tensors import Tensor, upload
 from lightkiln.voxels import Grid, Options
 from lightkiln.voxels.options import Triple
 
 Shape: TypeAlias = tuple[int, int, int]
 Floats: TypeAlias = NDArray[np.float32]
-Put: TypeAlias = Callable[[NDArray[Any]], Tensor]  # copies an array to where the kernels run
 
 _IMAGE_SIZE = (19, 13)  # neither is a whole number of tiles
-
-
-def uploader(device: str) -> Put:
-    return partial(upload, device=device_number(device))
 
 
 def links_for(occupied: NDArray[np.bool_], rows: int) -> NDArray[np.int32]:

@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native, voxels
+from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import Figure, relative_error
 from lightkiln.bench.timing import median_milliseconds, milliseconds_of
-from lightkiln.bench.voxel_cases import Floats, uploader
+from lightkiln.bench.voxel_cases import Floats
 from lightkiln.devices import device_number
 from lightkiln.metrics import over_background, psnr, ssim
 from lightkiln.progress import Progress
