@@ -20,7 +20,7 @@ LK_INLINE lk_luminance lk_row_luminance(const lk_exposure_args *args, int y, int
     double sum = 0;
     int count = 0;
     for (int x = first; x < args->width; x += step) {
-        const lk_texel color = lk_read_texel(&args->color, x, y, 4, packed);
+        const lk_texel color = lk_read_texel(&args->color, x, y, packed ? 4 : 3, packed);
         const float luminance = 0.2126f * color.v[0] + 0.7152f * color.v[1] + 0.0722f * color.v[2];
         sum += lk_is_finite(luminance) ? lk_larger(luminance, 0.0f) : 0.0f;
         count += lk_is_finite(luminance);

@@ -13,22 +13,9 @@ typedef struct {
     float v[4];
 } lk_texel;
 
-/* Of a plane that is float16 if packed, with 2 or 4 channels. */
-LK_INLINE lk_texel lk_read_texel(const lk_image *image, int x, int y, int channels, bool packed) {
+/* From 2 or 4 float16 values. */
+LK_INLINE lk_texel lk_unpack_texel(uint64_t halves, int channels) {
     lk_texel texel = {{0}};
-    if (!packed) {
-        LK_UNROLL
-        for (int c = 0; c < channels; c++) {
-            const int64_t at = lk_image_offset(image, x, y, c);
-            texel.v[c] = image->dtype == LK_FLOAT32
-                             ? ((const float *)image->data)[at]
-                             : lk_half_to_float(((const uint16_t *)image->data)[at]);
-        }
-        return texel;
-    }
-    const int at = y * (int)(image->row_stride >> channels / 2) + x;
-    const uint64_t halves =
-        channels == 4 ? ((const uint64_t *)image->data)[at] : ((const uint32_t *)image->data)[at];
 #ifdef __CUDA_ARCH__
     uint32_t words[2]; /* split by hand, or the compiler shifts each value out of all 64 bits */
     asm("mov.b64 {%0, %1}, %2;" : "=r"(words[0]), "=r"(words[1]) : "l"(halves));
@@ -39,6 +26,7 @@ LK_INLINE lk_texel lk_read_texel(const lk_image *image, int x, int y, int channe
         texel.v[c] = c % 2 ? __high2float(pairs[c / 2]) : __low2float(pairs[c / 2]);
     }
 #elif defined(__F16C__) && !defined(__CUDACC__)
+    (void)channels;
     _mm_storeu_ps(texel.v, _mm_cvtph_ps(_mm_cvtsi64_si128((long long)halves)));
 #else
     LK_UNROLL
@@ -47,6 +35,34 @@ LK_INLINE lk_texel lk_read_texel(const lk_image *image, int x, int y, int channe
     }
 #endif
     return texel;
+}
+
+LK_INLINE uint64_t lk_pack_texel(lk_texel texel) {
+#if defined(__F16C__) && !defined(__CUDACC__)
+    return (uint64_t)_mm_cvtsi128_si64(_mm_cvtps_ph(_mm_loadu_ps(texel.v), 0));
+#else
+    return lk_pack_halves(texel.v[0], texel.v[1]) | (uint64_t)lk_pack_halves(texel.v[2], texel.v[3])
+                                                        << 32;
+#endif
+}
+
+/* Of a plane that, if packed, is float16 with 2 or 4 channels. */
+LK_INLINE lk_texel lk_read_texel(const lk_image *image, int x, int y, int channels, bool packed) {
+    if (!packed) {
+        lk_texel texel = {{0}};
+        LK_UNROLL
+        for (int c = 0; c < channels; c++) {
+            const int64_t at = lk_image_offset(image, x, y, c);
+            texel.v[c] = image->dtype == LK_FLOAT32
+                             ? ((const float *)image->data)[at]
+                             : lk_half_to_float(((const uint16_t *)image->data)[at]);
+        }
+        return texel;
+    }
+    const int at = y * (int)(image->row_stride >> channels / 2) + x;
+    return lk_unpack_texel(channels == 4 ? ((const uint64_t *)image->data)[at]
+                                         : ((const uint32_t *)image->data)[at],
+                           channels);
 }
 
 LK_INLINE float lk_read_depth(const lk_image *image, int x, int y, bool packed) {

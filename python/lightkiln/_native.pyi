@@ -213,6 +213,19 @@ def pixels_count_nonfinite(tensors: tuple[Any, ...], stream: Any, accumulate: bo
 def pixels_to_fp8(tensors: tuple[Any, ...], stream: Any, dithered: bool, seed: int, /) -> None: ...
 def pixels_from_fp8(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
 
+# `settings` is (render size, output size, ldr, reversed depth), `channels` is (in, out), and
+# `scalars` is (jitter, exposure, reset).
+def upscaler_frame(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    settings: Any,
+    channels: tuple[int, int],
+    scalars: Any,
+    auto_exposure: bool,
+    /,
+) -> None: ...
+def upscaler_workspace_bytes(size: tuple[int, int], output_size: tuple[int, int], /) -> int: ...
+
 # `settings` and `scalars` are those of upscaler/frame.py.
 def upscaler_embed(
     tensors: tuple[Any, ...], stream: Any, settings: Any, scalars: Any, exact: bool, planar: bool, /

@@ -105,14 +105,14 @@ def _is(value: object, module: str, name: str) -> bool:
 
 
 def _refuse_capture(device: int) -> None:
-    if device != CPU and _framework_is_capturing():
+    if device != CPU and framework_is_capturing():
         raise ValueError(
             "a lightkiln.Array cannot be allocated while a CUDA graph is captured: "
             "pass out= and tensors that are on the GPU, and load or train beforehand"
         )
 
 
-def _framework_is_capturing() -> bool:
+def framework_is_capturing() -> bool:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return True

@@ -1,7 +1,24 @@
-"""The input stage of a temporal upscaler. docs/upscaler.md gives its model."""
+"""A temporal upscaler. docs/upscaler.md is its manual."""
 
 from lightkiln.upscaler.embedding import Embedding, embed, features_backward
 from lightkiln.upscaler.exposure import auto_exposure
+from lightkiln.upscaler.jitter import jitter_sequence
 from lightkiln.upscaler.noise import dither_table
+from lightkiln.upscaler.recipe import Recipe
+from lightkiln.upscaler.sequence import Sequence
+from lightkiln.upscaler.upscaling import Upscaler
+from lightkiln.upscaler.weights import Weights, load_weights
 
-__all__ = ["Embedding", "auto_exposure", "dither_table", "embed", "features_backward"]
+__all__ = [
+    "Embedding",
+    "Recipe",
+    "Sequence",
+    "Upscaler",
+    "Weights",
+    "auto_exposure",
+    "dither_table",
+    "embed",
+    "features_backward",
+    "jitter_sequence",
+    "load_weights",
+]

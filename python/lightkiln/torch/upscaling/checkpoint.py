@@ -1,0 +1,45 @@
+"""An unfinished training run as a file. docs/file-formats.md describes it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lightkiln.arguments import integer
+from lightkiln.container import Format, Header, Tensors
+from lightkiln.torch.upscaling.optimizer import Soap
+
+_FORMAT = Format("lightkiln.upscaler-training", 1, "checkpoint of upscaler training")
+
+
+def _state(optimizers: dict[str, Soap]) -> dict[str, torch.Tensor]:
+    return {
+        f"{name}.{i}": tensor.detach()
+        for name, optimizer in optimizers.items()
+        for i, tensor in enumerate([optimizer.parameter, *optimizer.state()])
+    }
+
+
+def write(path: Path, request: dict[str, Any], step: int, optimizers: dict[str, Soap]) -> None:
+    tensors = {name: tensor.cpu().numpy() for name, tensor in _state(optimizers).items()}
+    _FORMAT.write(path, {"request": request, "step": step}, tensors)
+
+
+def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) -> int:
+    """Fill the parameters and their optimizers, and give the next step."""
+
+    def build(header: Header, tensors: Tensors) -> int:
+        for name, value in dict(header["request"]).items():
+            if request.get(name) != value:
+                raise ValueError(
+                    f"it belongs to a run with {name}={value}, and this one has "
+                    f"{request.get(name)}; match that, or name another checkpoint"
+                )
+        for name, tensor in _state(optimizers).items():
+            if tensors[name].shape != tensor.shape or not np.isfinite(tensors[name]).all():
+                raise ValueError(f"its tensor {name} is damaged")
+            tensor.copy_(torch.from_numpy(tensors[name]))
+        return integer(header["step"], "its step", 0, request["steps"])
+
+    return _FORMAT.read(path, build)

@@ -1,0 +1,121 @@
+"""The upscaler's training loop."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lightkiln.devices import device_name, device_number
+from lightkiln.files import check_writable
+from lightkiln.metrics import psnr
+from lightkiln.progress import Progress, Reporter, reporting
+from lightkiln.tensors import to_numpy
+from lightkiln.torch.upscaling import checkpoint as checkpoints
+from lightkiln.torch.upscaling.model import UpscalerModel
+from lightkiln.torch.upscaling.optimizer import Soap
+from lightkiln.torch.upscaling.unrolling import Unroller
+from lightkiln.torch.upscaling.windows import Run, as_tensors, generate
+from lightkiln.upscaler.recipe import Recipe
+from lightkiln.upscaler.sequence import Sequence
+from lightkiln.upscaler.weights import Weights
+
+# Weights on a border between two FP8 values flip at any rate, so the embedding stops early and the
+# other layers settle on it.
+_EMBEDDING_END = 0.7
+_REPORTS_PER_ROUND = 4
+
+
+def train(
+    sequences: Iterable[Sequence] | None = None,
+    *,
+    recipe: Recipe | None = None,
+    materials: Iterable[str | os.PathLike[str]] = (),
+    start: Weights | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    device: object = None,
+    progress: Reporter | bool | None = None,
+) -> Weights:
+    """Train weights for `lk.upscaler.Upscaler`.
+
+    sequences: frames with their truth. By default the recipe's clips are rendered, with generated
+        textures and the images under `materials`.
+    start: weights to refine, such as `load_weights()`. By default they are random.
+    checkpoint: a file that is saved after each round, and from which the same call resumes.
+    """
+    recipe, where = recipe or Recipe(), device_name(device_number(device))
+    folders = [Path(each) for each in materials]
+    given = None if sequences is None else [as_tensors(each) for each in sequences]
+    if given is not None and (not given or folders):
+        raise ValueError("train: give at least one sequence, or materials to render with; not both")
+
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(recipe.seed)
+        model = UpscalerModel() if start is None else UpscalerModel.load(start)
+    model.to(where)
+    for convolution in model.wide:
+        convolution.weight.data = convolution.weight.contiguous(memory_format=torch.channels_last)
+    optimizers = {name: Soap(parameter) for name, parameter in model.named_parameters()}
+    request = asdict(recipe) | {
+        "sequences": given and _checksum(to_numpy(each.color[0]) for each in given),
+        "materials": [folder.name for folder in folders],
+        "start": start and _checksum(start.tensors[name] for name in sorted(start.tensors)),
+    }
+    first = 0
+    if checkpoint is not None:
+        check_writable(checkpoint)
+        if Path(checkpoint).exists():
+            first = checkpoints.restore(Path(checkpoint), request, optimizers)
+
+    started, errors = time.perf_counter(), []
+    pool = given or list(generate(recipe, folders, where))
+    unroll = Unroller(model, recipe.flicker)
+    skipped = torch.zeros((), dtype=torch.int32, device=where)
+    with reporting(progress, "training") as report, torch.enable_grad():
+        for step in range(first, recipe.steps):
+            if step % recipe.round_steps == 0:
+                runs = _draw_runs(pool, recipe, step, where)
+            run = runs[step % len(runs)]
+            run.memory, mse = unroll(run.memory, run.next_window(), run.sequence.ldr)
+            skipped += _update(optimizers, unroll.gradient, recipe, step)
+            errors.append(mse)
+
+            done, last = step + 1, step + 1 == recipe.steps
+            if checkpoint is not None and (last or done % recipe.round_steps == 0):
+                checkpoints.write(Path(checkpoint), request, done, optimizers)
+            if last or done % max(1, recipe.round_steps // _REPORTS_PER_ROUND) == 0:
+                quality = psnr(torch.stack(errors).mean().item())
+                seconds, errors = time.perf_counter() - started, []
+                report(Progress(done, recipe.steps, quality, seconds, int(skipped)))
+    return model.export(f"{recipe}")
+
+
+def _draw_runs(pool: list[Sequence], recipe: Recipe, step: int, device: str) -> list[Run]:
+    random = np.random.default_rng([recipe.seed, step])
+    chosen = random.choice(len(pool), recipe.runs, replace=len(pool) < recipe.runs)
+    return [Run(pool[i], recipe, random, device) for i in chosen]
+
+
+def _update(
+    optimizers: dict[str, Soap], gradient: torch.Tensor, recipe: Recipe, step: int
+) -> torch.Tensor:
+    """Each gradient gets a length of 1, so that no window outweighs others. Gives whether it was
+    not finite, and so counted as 0."""
+    length: torch.Tensor = torch.linalg.vector_norm(gradient)
+    gradient.div_(length).nan_to_num_(0, 0, 0)
+    for name, optimizer in optimizers.items():
+        end = _EMBEDDING_END if name.startswith("embedding") else 1.0
+        assert optimizer.parameter.grad is not None
+        optimizer.update(optimizer.parameter.grad, step, recipe.rate_at(step, end))
+    return ~length.isfinite()
+
+
+def _checksum(arrays: Iterable[np.ndarray]) -> int:
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(array.tobytes(), checksum)
+    return checksum

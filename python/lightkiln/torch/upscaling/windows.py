@@ -1,0 +1,133 @@
+"""The frames of each training step."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightkiln.torch.upscaling.model import Memory
+from lightkiln.upscaler.recipe import Recipe
+from lightkiln.upscaler.scenes import render_sequence, texture_atlas
+from lightkiln.upscaler.sequence import Sequence
+
+# The ratios of successive generated clips, across and down.
+_RATIOS = (
+    *((2, 2), (1.5, 1.5), (2, 2), (3, 3), (2, 2), (1, 1), (2, 2), (1.7, 1.7)),
+    *((2, 2), (1.25, 1.25), (2, 2), (2.5, 2.5), (2, 2), (3, 3), (2, 2), (2.2, 1.1), (2, 2)),
+)
+_LDR_EVERY = 5
+_RESET_CHANCE, _CUT_CHANCE = 0.06, 0.02  # of a step; a cut is not announced by a reset
+_EXPOSURE_OCTAVES = 1.5
+
+
+def generate(recipe: Recipe, materials: Iterable[Path], device: str) -> Iterator[Sequence]:
+    """The recipe's clips, which stay on `device`."""
+    atlas, like = texture_atlas(materials), torch.empty(0, device=device)
+    for clip in range(recipe.clips):
+        width, height = (math.ceil(recipe.size / each) for each in _RATIOS[clip % len(_RATIOS)])
+        yield render_sequence(
+            recipe.seed * 10**4 + clip,
+            (width, height),
+            (recipe.size, recipe.size),
+            recipe.frames,
+            atlas=atlas,
+            samples=recipe.samples,
+            views=recipe.views,
+            ldr=clip % _LDR_EVERY == _LDR_EVERY - 1,
+            like=like,
+        )
+
+
+def as_tensors(sequence: Sequence) -> Sequence:
+    """The same memory, wherever it is."""
+    names = "color", "depth", "motion", "truth"
+    return replace(sequence, **{name: torch.as_tensor(getattr(sequence, name)) for name in names})
+
+
+class Window(NamedTuple):
+    """Consecutive frames, with fields as in `Sequence`."""
+
+    color: Tensor
+    depth: Tensor
+    motion: Tensor
+    jitter: Tensor
+    exposure: Tensor
+    reset: Tensor
+    truth: Tensor
+
+
+class Run:
+    """A walk through a crop of one sequence, with its axes, colours and exposure drawn anew at
+    each cut. Its memory goes from step to step, so training meets histories of every age."""
+
+    def __init__(
+        self, sequence: Sequence, recipe: Recipe, random: np.random.Generator, device: str
+    ) -> None:
+        self.sequence, self.recipe, self.random, self.device = sequence, recipe, random, device
+        self._cut()
+        render, output = (
+            (x.stop - x.start, y.stop - y.start) for x, y in zip(*self.crops, strict=True)
+        )
+        self.memory = Memory.blank(render, output, device)
+        self.square = render[0] == render[1] and output[0] == output[1]
+
+    def _cut(self) -> None:
+        sequence, random = self.sequence, self.random
+        self.frame = int(random.integers(len(sequence)))
+        sides = zip(sequence.render_size, sequence.output_size, strict=True)
+        self.crops = [_crop(*pair, self.recipe.size, random) for pair in sides]
+        self.signs = random.choice(np.array([-1, 1], np.float32), 2)
+        self.transposed = random.random() < 0.5
+        self.channels = random.permutation(3).tolist()
+        self.gain = 1 if sequence.ldr else 2 ** (random.uniform(-1, 1) * _EXPOSURE_OCTAVES)
+
+    def next_window(self) -> Window:
+        draw = self.random.random()
+        if draw < _RESET_CHANCE + _CUT_CHANCE:
+            self._cut()
+        sequence = self.sequence
+        frames = (self.frame + np.arange(self.recipe.unroll)) % len(sequence)
+        self.frame += self.recipe.unroll
+        reset = sequence.reset[frames] if sequence.loops else sequence.reset[frames] | (frames == 0)
+        reset[0] |= draw < _RESET_CHANCE
+        jitter = sequence.jitter[frames] * self.signs
+        transposed = self.transposed and self.square
+
+        def plane(whole: Tensor, output: bool = False) -> Tensor:
+            x, y = (crop[output] for crop in self.crops)
+            part = torch.stack([whole[frame, y, x] for frame in frames]).to(self.device)
+            part = part.flip([2 - i for i in range(2) if self.signs[i] < 0])
+            return part.transpose(1, 2) if transposed else part
+
+        def pick(image: Tensor, channels: list[int]) -> Tensor:
+            return torch.stack([image[..., channel] for channel in channels], -1)
+
+        def send(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).to(self.device, non_blocking=True)
+
+        axes = [1, 0] if transposed else [0, 1]
+        return Window(
+            pick(plane(sequence.color), self.channels),
+            plane(sequence.depth) * (-1 if sequence.reversed_depth else 1),
+            pick(plane(sequence.motion) * send(self.signs).half(), axes),
+            send(jitter[:, axes]),
+            send((sequence.exposure[frames] * self.gain).astype(np.float32)),
+            send(reset),
+            pick(plane(sequence.truth, output=True), self.channels),
+        )
+
+
+def _crop(render: int, output: int, size: int, random: np.random.Generator) -> tuple[slice, slice]:
+    """About `size` output pixels of one axis, between borders that both grids of pixels share."""
+    cells = math.gcd(render, output)
+    count = min(cells, max(1, round(size * cells / output)))
+    first = int(random.integers(cells - count + 1))
+    return (
+        slice(first * render // cells, (first + count) * render // cells),
+        slice(first * output // cells, (first + count) * output // cells),
+    )
