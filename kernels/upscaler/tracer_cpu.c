@@ -1,0 +1,2 @@
+/* The CPU's builds of the tracer. */
+#include "upscaler/tracer_pixels.h"
