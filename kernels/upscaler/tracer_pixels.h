@@ -153,7 +153,9 @@ LK_INLINE void lk_trace_truth_pixel(const lk_trace_args *args, int item, lk_shar
     lk_store_color(&args->truth[3 * pixel.offset], lk_scaled(weight, sum));
 }
 
+// NOLINTBEGIN(misc-definitions-in-headers): each build includes this once
 LK_ITEM_KERNEL(lk_trace_inputs, lk_trace_args, lk_trace_input_pixel, 1, 1024)
 LK_ITEM_KERNEL(lk_trace_truth, lk_trace_args, lk_trace_truth_pixel, 1, 64)
+// NOLINTEND(misc-definitions-in-headers)
 
 #endif

@@ -17,7 +17,7 @@ from lightkiln.upscaler.scenes.textures import dead_leaves, noise
 _GENERATORS = (noise, dead_leaves) * 16
 _SUFFIXES = {".bmp", ".exr", ".hdr", ".jpeg", ".jpg", ".png", ".tga", ".tif", ".tiff", ".webp"}
 _CROPS, _CANDIDATE_CROPS = 3, 8  # of each image at each scale
-_LEAST_CONTRAST = 0.004  # a crop's standard deviation; below it, the crop is blank
+_LEAST_CONTRAST = 0.002  # a standard deviation; a crop is blank if half of its blocks have less
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def _read_colors(path: Path) -> Floats:
     pixels = read_image(path)
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, 0, 0]]
     if pixels.dtype.kind == "u":
-        return np.square(pixels / np.float32(np.iinfo(pixels.dtype).max))
+        return np.asarray(np.square(pixels / np.float32(np.iinfo(pixels.dtype).max)))
     light = np.clip(np.nan_to_num(pixels), 0, 1e6)
     return np.asarray(light / (light + 2 * np.median(light) + 1e-6))
 
@@ -97,7 +97,8 @@ def _crops(image: Floats, rng: np.random.Generator) -> Iterator[Floats]:
         crops = [image[y : y + TILE_SIDE, x : x + TILE_SIDE] for y, x in corners]
         crops.sort(key=lambda crop: -float(np.abs(np.diff(crop[::4], axis=1)).mean()))
         for crop in crops[:_CROPS]:
-            if crop[::4, ::4].std(axis=(0, 1)).max() > _LEAST_CONTRAST:
+            blocks = crop[::4, ::4].reshape(8, TILE_SIDE // 32, 8, -1, 3)
+            if np.median(blocks.std(axis=(1, 3)).max(axis=-1)) > _LEAST_CONTRAST:
                 yield _with_full_range(crop)
         image = _halve(image)
 

@@ -51,9 +51,9 @@ def draw_layout(dice: Dice, size: tuple[float, float], ratio: float, validation:
     wide = validation or dice.chance(0.25)
     focal = max(size) * (dice.log_uniform(0.8, 2) if wide else dice.log_uniform(2.5, 14))
     if flat:
-        turn = np.eye(3)
+        turn: Floats = np.eye(3)
     elif dice.chance(0.3):  # the horizon is in view, or just above it
-        tilt = -math.atan2(focal, size[1] * dice.uniform(0.15, 0.8))
+        tilt = -math.atan2(focal, size[1] * dice.uniform(0.1, 0.65))
         roll = dice.choice((0, dice.gauss(0, 0.05), dice.gauss(0, 0.4)))
         turn = rotation(roll * FORWARD) @ rotation(np.array([tilt, 0, 0]))
     else:

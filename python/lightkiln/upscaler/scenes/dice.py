@@ -30,7 +30,7 @@ class Dice(Random):
 
     def direction(self) -> Floats:
         vector = [self.gauss() for _ in range(3)]
-        return np.array(vector) / math.hypot(*vector)
+        return np.divide(vector, math.hypot(*vector))
 
 
 def stream(validation: bool, *keys: int | str) -> Dice:

@@ -42,7 +42,7 @@ class Style:
 
     def __init__(self, dice: Dice, atlas: Atlas, *, lit: bool) -> None:
         self.dice, self.atlas, self.lit = dice, atlas, lit
-        self.brightness = dice.log_uniform(0.08, 4) if dice.chance(0.35) else dice.uniform(0.5, 1.3)
+        self.brightness = dice.log_uniform(0.06, 3) if dice.chance(0.3) else dice.uniform(0.4, 1.1)
         self.upright = dice.chance(0.35)  # edges lie along the pixel grid, or nearly
         self._hue, self._hue_spread = dice.random(), dice.choice((0.1, 0.3, 1, 1, 1))
         self._saturation = dice.choice((0.15, 0.3, 0.45, 0.6, 0.8, 1))
@@ -101,7 +101,7 @@ class Style:
         if kind in ("image", "both"):
             fields |= self.image(1 if kind == "image" else dice.uniform(0.3, 0.9))
         if dice.chance(self._glow) and not busy:
-            fields["emission"] = self.emission()
+            self.set_glowing(fields)
         if self.lit and dice.chance(0.92):
             return fields | self._finish()
         return self.unlit(fields)
@@ -109,9 +109,12 @@ class Style:
     def unlit(self, fields: Fields) -> Fields:
         return fields | {name: self.brightness * fields[name] for name in ("paper", "tint", "ink")}
 
-    def emission(self) -> Floats:
+    def set_glowing(self, fields: Fields) -> None:
         strongest = 300 if self.dice.chance(0.15) else 6
-        return self.color(0.8, 1) * self.brightness * self.dice.log_uniform(0.5, strongest)
+        strength = self.brightness * self.dice.log_uniform(0.5, strongest)
+        fields["emission"] = strength * self.color(0.8, 1)
+        if "kind" not in fields["pattern"]:
+            fields["pattern"]["width"] = math.inf  # ink, which is what glows, covers it all
 
     def gradient(self) -> Fields:
         kind = self.dice.choice((Pattern.STRIPES, Pattern.RINGS, Pattern.BLOBS))
@@ -126,6 +129,7 @@ class Style:
         elif self._filter == Filter.TRILINEAR:
             texel *= dice.log_uniform(0.6, 1)
         mean = self.atlas.means[tile] + 0.02
+        strength = min(strength, 0.97)  # black texels still show their lighting
         return {
             "filter": self._filter,
             "tile": tile,

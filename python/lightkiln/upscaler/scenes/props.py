@@ -102,7 +102,7 @@ def set_moving(prop: Prop, clock: Clock, layout: Layout, speed: float) -> None:
         prop.center = prop.center + pixel * offsets
     if turns:
         planar = layout.flat or (prop.fields["shape"] >= Shape.PLANE and dice.chance(0.7))
-        rate = min(speed * dice.uniform(0.2, 1) * pixel / prop.half_sizes.max(), 0.3)
+        rate = min(speed * dice.uniform(0.2, 1) * pixel / float(prop.half_sizes.max()), 0.3)
         prop.spin = clock.spin(rate)[:, None] * (FORWARD if planar else dice.direction())
 
 
@@ -110,7 +110,6 @@ def set_changing(prop: Prop, clock: Clock, style: Style) -> None:
     """Changes its look in a way that motion does not describe."""
     if clock.dice.chance(0.45):
         prop.scroll = clock.path(clock.dice.log_uniform(0.1, 5), 200)
-        return
-    prop.fields["emission"], prop.glow = style.emission(), clock.flicker()
-    if "kind" not in prop.fields["pattern"]:
-        prop.fields["pattern"]["width"] = math.inf  # ink, which is what glows, covers it all
+    else:
+        style.set_glowing(prop.fields)
+        prop.glow = clock.flicker()

@@ -1,13 +1,14 @@
 """Tracing random scenes into a `Sequence`."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.arguments import image_size, integer
-from lightkiln.devices import CPU, device_name, device_number
+from lightkiln.devices import device_name, device_number
 from lightkiln.tensors import FLOAT, HALF, Tensor, allocator, device_of, empty, to_numpy, upload
 from lightkiln.upscaler.jitter import jitter_sequence
 from lightkiln.upscaler.scenes.animation import Clock
@@ -19,7 +20,7 @@ from lightkiln.upscaler.sequence import Sequence
 _LARGEST_RATIO = 3
 _MOST_FRAMES, _MOST_SAMPLES, _MOST_VIEWS = 2**16, 2**16, 16
 _MOST_PIXELS = 2**30  # of a sequence's truth; the kernel counts them, padded, in an int
-_OPEN_PERIOD = 96  # frames, at least, after which a sequence that does not loop would
+_OPEN_PERIOD = 96  # frames, at least, of the animation in a sequence that does not loop
 
 
 def render_sequence(
@@ -91,13 +92,12 @@ def render_sequence(
         ((frames, height, width, 2), HALF),
         ((frames, output[1], output[0], 3), HALF),
     )
-    allocate = np.empty if like is None else allocator(like)
-    staged = like is None and number != CPU
-    planes = [empty(*layout, number) if staged else allocate(*layout) for layout in layouts]
+    allocate = partial(empty, device=number) if like is None else allocator(like)
+    planes = [allocate(shape, dtype) for shape, dtype in layouts]
     inputs = [upload(table[..., None].view(np.uint8), number) for table in tables]
     inputs += [atlas.on(number), upload(jitter, number)]
     _native.upscaler_trace((*inputs, *planes), None, views, samples, ldr, noise_seed)
-    color, depth, motion, truth = map(to_numpy, planes) if staged else planes
+    color, depth, motion, truth = map(to_numpy, planes) if like is None else planes
     return Sequence(
         color,
         depth,

@@ -24,7 +24,7 @@ def _noise_field(rng: np.random.Generator, slope: float, stretch: float = 1.0) -
 
 def noise(rng: np.random.Generator) -> Floats:
     """Clouds, ridges, marble or terraces, through a random colour ramp."""
-    field = _noise_field(rng, rng.uniform(0.9, 2.0), rng.choice([1, 1, 1, 3, 8]))
+    field = _noise_field(rng, rng.uniform(0.9, 2.0), float(rng.choice([1, 1, 1, 3, 8])))
     forms = (field, 2 * np.abs(field) - 1.6, 2 * np.sin(2.5 * field), np.round(1.5 * field) / 1.5)
     field = forms[rng.choice(len(forms), p=(0.5, 0.2, 0.15, 0.15))]
     ramp = _colors(rng, int(rng.integers(3, 7)))
