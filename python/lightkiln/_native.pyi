@@ -226,6 +226,20 @@ def upscaler_frame(
 ) -> None: ...
 def upscaler_workspace_bytes(size: tuple[int, int], output_size: tuple[int, int], /) -> int: ...
 
+# `reprojection` is an lk_reprojection; `camera` and `encoding` are those of upscaler/motion.py.
+def upscaler_motion_from_depth(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    reprojection: NDArray[np.float32],
+    camera: tuple[Any, ...],
+    jitter: Sequence[float],
+    encoding: tuple[Any, ...],
+    /,
+) -> None: ...
+def upscaler_convert_motion(
+    tensors: tuple[Any, ...], stream: Any, scale: Sequence[float], offset: Sequence[float], /
+) -> None: ...
+
 # `settings` and `scalars` are those of upscaler/frame.py.
 def upscaler_embed(
     tensors: tuple[Any, ...], stream: Any, settings: Any, scalars: Any, exact: bool, planar: bool, /

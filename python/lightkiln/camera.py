@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln.arguments import numbers
 from lightkiln.images import MAX_SIDE
 
 # Poses are often stored with three or four digits.
@@ -104,6 +105,18 @@ class Camera:
             width=width,
             height=height,
         )
+
+    def jittered(self, jitter: ArrayLike) -> Self:
+        """The camera whose pixel p sees what this one has at p + 0.5 − `jitter`, an (x, y)."""
+        x, y = numbers(jitter, "jitter", 2)
+        return replace(self, cx=self.cx + x, cy=self.cy + y)
+
+    def on_host(self) -> Self:
+        """The same camera with the present values of any PyTorch tensors. It waits for them."""
+        if self.packed is not None:
+            return self
+        given = {name: getattr(self, name) for name in ("camera_to_world", "fx", "fy", "cx", "cy")}
+        return replace(self, **{name: v.tolist() for name, v in given.items() if _is_torch(v)})
 
 
 def orbit(

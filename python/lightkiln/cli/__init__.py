@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lightkiln.cli import demo, measure, spheres, system, textures, voxels
+from lightkiln.cli import demo, measure, spheres, system, textures, upscaler, voxels
 
 app = typer.Typer(
     help="Neural rendering kernels in C and CUDA.",
@@ -19,13 +19,14 @@ app.command()(measure.bench)
 app.add_typer(textures.app, name="textures")
 app.add_typer(spheres.app, name="spheres")
 app.add_typer(voxels.app, name="voxels")
+app.add_typer(upscaler.app, name="upscaler")
 
 
 def main() -> None:
     """Run a command. Bad input ends with one line on stderr and a status other than 0."""
     warnings.showwarning = lambda message, *_, **__: print(f"notice: {message}", file=sys.stderr)
     arguments = sys.argv[1:]
-    if arguments in ([], ["textures"], ["spheres"], ["voxels"]):
+    if arguments in ([], ["textures"], ["spheres"], ["voxels"], ["upscaler"]):
         arguments.append("--help")
     try:
         sys.exit(app(arguments, prog_name="lightkiln", standalone_mode=False))

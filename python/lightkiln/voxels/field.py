@@ -114,11 +114,7 @@ def as_cameras(camera: Camera | Sequence[Camera], operation: str) -> Sequence[Ca
 def view_of(camera: Camera, center: Triple, options: Options) -> tuple[Triple, tuple[Any, ...]]:
     """A box's centre and a camera, for a kernel. Where it can, it moves both so that the centre is
     the origin, in float64: a scene far from the origin would otherwise lose its precision."""
-    if camera.packed is None:  # it holds PyTorch tensors, which tolist() reads from any device
-        parts = (camera.camera_to_world, camera.fx, camera.fy, camera.cx, camera.cy)
-        values = [part.tolist() if hasattr(part, "tolist") else part for part in parts]
-        camera = Camera(*values, *camera.size, camera.orthographic)  # type: ignore[call-arg]
-    packed = np.array([camera.packed])
+    packed = np.array([camera.on_host().packed])
     if options.ndc is None:
         packed[0, 3:12:4] -= center
         center = ORIGIN
