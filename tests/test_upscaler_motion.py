@@ -136,6 +136,18 @@ def test_frames_of_the_sphere_renderer(put):
     assert ranking.plausible == (Convention(),)
 
 
+def test_frames_of_the_voxel_renderer(put):
+    """A solid cube whose face is 5 away, as in the step of one pixel."""
+    links = np.arange(16**3, dtype=np.int32).reshape(16, 16, 16)
+    density, sh = np.full((16**3, 1), 1e4, np.float32), np.zeros((16**3, 3), np.float32)
+    grid = lk.voxels.Grid(put(links), put(density), put(sh), (0, 0, 5.4), (0.4, 0.4, 0.4))
+    camera = lk.Camera(np.eye(4), 100, 100, 18.5, 11.5, *SIZE)
+    image = grid.render(camera.jittered(JITTER))
+    result = motion_from_depth(image, camera, moved(camera, (-0.05, 0, 0)), jitter=JITTER).numpy()
+    np.testing.assert_allclose(result[5:18, 12:25, 0], 1, atol=0.01)  # a voxel is 1% of the depth
+    assert not result[:, :8].any()
+
+
 def test_a_rendering_is_divided_by_its_alpha(put):
     alpha = np.random.default_rng(3).choice([0, 1e-6, 0.3, 1], Z.shape)
     depth = alpha * np.linalg.norm(points(Z, NOW), axis=-1)
