@@ -34,6 +34,13 @@ class Format:
     version: int
     noun: str
 
+    def recognises(self, path: Path) -> bool:
+        """Whether `path` starts like a file of this kind. It may still be damaged."""
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return self.name.encode() in file.read(4096)
+
     def serialize(self, header: Header, tensors: Mapping[str, NDArray[Any]]) -> bytes:
         return safetensors.numpy.save(*self._contents(header, tensors))
 

@@ -1,11 +1,16 @@
-"""What the `fit` commands share."""
+"""What the commands that train share."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from lightkiln.cli.common import print_json
+from lightkiln.container import Format
 from lightkiln.files import check_writable
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 
@@ -31,3 +36,33 @@ def check_output(output: Path, own_suffix: str) -> None:
         raise ValueError(
             f"cannot write {output}: it would replace {victim}; choose a {own_suffix} name"
         )
+
+
+def check_checkpoint(checkpoint: Path, output: Path, resume: bool, kind: Format) -> None:
+    check_writable(checkpoint)
+    if checkpoint.resolve() == output.resolve():
+        raise ValueError(f"--checkpoint must differ from the output, {output}")
+    if not checkpoint.exists():
+        if resume:
+            raise FileNotFoundError(f"cannot resume: there is no {checkpoint}; drop --resume")
+    elif not kind.recognises(checkpoint):
+        raise FileExistsError(
+            f"{checkpoint} exists and is not a checkpoint; remove it, or pass another --checkpoint"
+        )
+    elif not resume:
+        raise FileExistsError(f"{checkpoint} holds an unfinished fit; pass --resume, or remove it")
+
+
+@contextmanager
+def saying_how_to_resume(checkpoint: Path) -> Iterator[None]:
+    advice = f"to go on from {checkpoint}, repeat the command with --resume"
+    try:
+        yield
+    except KeyboardInterrupt:
+        line = advice if checkpoint.exists() else "there is no checkpoint to resume from"
+        print(f"interrupted: {line}", file=sys.stderr)
+        raise typer.Exit(128 + signal.SIGINT) from None
+    except MemoryError as error:
+        if not checkpoint.exists():
+            raise
+        raise MemoryError(f"{str(error) or 'out of memory'}; {advice}") from error

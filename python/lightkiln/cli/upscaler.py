@@ -16,6 +16,7 @@ from lightkiln.arguments import LARGEST
 from lightkiln.cli import drawing
 from lightkiln.cli.common import AsJson, Device, load_quietly, parse_numbers, print_json, resolve
 from lightkiln.cli.fitting import print_summary
+from lightkiln.cli.upscaler_training import train
 from lightkiln.files import check_writable
 from lightkiln.images import write_image
 from lightkiln.metrics import psnr
@@ -25,6 +26,7 @@ from lightkiln.upscaler.listing import PLANES
 from lightkiln.upscaler.manifest import NAME, fields_for
 
 app = typer.Typer(help="Temporal upscaling of rendered frames.")
+app.command()(train)
 
 Folder = Annotated[Path, typer.Argument(help=f"It holds color/, depth/, motion/ and {NAME}.")]
 _Read = TypeVar("_Read")

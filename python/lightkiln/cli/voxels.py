@@ -1,11 +1,9 @@
 """`lightkiln voxels`"""
 
 import math
-import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,7 +24,14 @@ from lightkiln.cli.common import (
     print_json,
     resolve,
 )
-from lightkiln.cli.fitting import Background, ScenePath, check_output, print_summary
+from lightkiln.cli.fitting import (
+    Background,
+    ScenePath,
+    check_checkpoint,
+    check_output,
+    print_summary,
+    saying_how_to_resume,
+)
 from lightkiln.devices import device_number
 from lightkiln.files import check_writable
 from lightkiln.framing import viewed_cube
@@ -35,7 +40,7 @@ from lightkiln.metrics import over_background, psnr, ssim
 from lightkiln.scene import Scene, load_scene
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.voxels import Grid
-from lightkiln.voxels.checkpoint import is_checkpoint
+from lightkiln.voxels.checkpoint import FORMAT as CHECKPOINT
 from lightkiln.voxels.fitting import interrupts_deferred
 from lightkiln.voxels.memory import require_room
 from lightkiln.voxels.options import Triple, triple
@@ -103,9 +108,9 @@ def fit(
     check_output(output, ".lkv")
     rounding = _rounding(precision, output)
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
-    _check_checkpoint(checkpoint, output, resume)
+    check_checkpoint(checkpoint, output, resume, CHECKPOINT)
 
-    with _saying_how_to_resume(checkpoint):
+    with saying_how_to_resume(checkpoint):
         scene = load_quietly(load_scene, path)
         if not resume:  # which follows the checkpoint's recipe, and has passed these checks
             _check_and_announce(scene, resolution, steps, device, recipe, None in (middle, half))
@@ -127,7 +132,7 @@ def fit(
         )
         seconds = time.perf_counter() - began
     # The grid is in no file yet, so Ctrl-C must wait.
-    with interrupts_deferred(), _saying_how_to_resume(checkpoint):
+    with interrupts_deferred(), saying_how_to_resume(checkpoint):
         grid.save(output, precision=rounding)
         checkpoint.unlink(missing_ok=True)
         print(f"saved {output}", file=sys.stderr)
@@ -254,21 +259,6 @@ def _rounding(precision: float | None, output: Path) -> float:
     return precision
 
 
-def _check_checkpoint(checkpoint: Path, output: Path, resume: bool) -> None:
-    check_writable(checkpoint)
-    if checkpoint.resolve() == output.resolve():
-        raise ValueError(f"--checkpoint must differ from the output, {output}")
-    if not checkpoint.exists():
-        if resume:
-            raise FileNotFoundError(f"cannot resume: there is no {checkpoint}; drop --resume")
-    elif not is_checkpoint(checkpoint):
-        raise FileExistsError(
-            f"{checkpoint} exists and is not a checkpoint; remove it, or pass another --checkpoint"
-        )
-    elif not resume:
-        raise FileExistsError(f"{checkpoint} holds an unfinished fit; pass --resume, or remove it")
-
-
 def _check_and_announce(
     scene: Scene, resolution: int | None, steps: int | None, device: str, recipe: str, framed: bool
 ) -> None:
@@ -282,21 +272,6 @@ def _check_and_announce(
         f"fitting {len(scene.train)} views on {device}, in at most {needed / 1e9:.2f} GB of memory",
         file=sys.stderr,
     )
-
-
-@contextmanager
-def _saying_how_to_resume(checkpoint: Path) -> Iterator[None]:
-    advice = f"to go on from {checkpoint}, repeat the command with --resume"
-    try:
-        yield
-    except KeyboardInterrupt:
-        line = advice if checkpoint.exists() else "there is no checkpoint to resume from"
-        print(f"interrupted: {line}", file=sys.stderr)
-        raise typer.Exit(128 + signal.SIGINT) from None
-    except MemoryError as error:
-        if not checkpoint.exists():
-            raise
-        raise MemoryError(f"{str(error) or 'out of memory'}; {advice}") from error
 
 
 def _video_path(output: Path | None, fps: float | None) -> Path | None:

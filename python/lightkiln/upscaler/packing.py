@@ -17,7 +17,7 @@ def pack(weights: Weights, device: int) -> tuple[Tensor, ...]:
     """On `device`: the dither table, the embedding's weights and bias, and all other layers."""
     names = [f"{kind}.{i}" for i in range(len(BLOCKS)) for kind in ("wide", "narrow")]
     names += [f"filter.{i}" for i in range(len(FILTER) - 1)]
-    parts = []
+    parts: list[NDArray[Any]] = []
     for name in names:
         matrix, bias = weights.layer(name)
         layer = np.vstack([matrix.reshape(-1, len(bias)), bias])

@@ -1,6 +1,7 @@
 """Consecutive frames held in memory, for training and for scoring."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,10 @@ class Sequence:
     reversed_depth: bool = False
     loops: bool = False  # the first frame follows the last, and its motion leads there
     name: str = ""
+
+    def with_planes(self, convert: Callable[[Tensor], Tensor]) -> "Sequence":
+        names = "color", "depth", "motion", "truth"
+        return replace(self, **{name: convert(getattr(self, name)) for name in names})
 
     def __len__(self) -> int:
         return len(self.jitter)

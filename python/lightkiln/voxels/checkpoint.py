@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from lightkiln.voxels.options import Options
 from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.recipe import Recipe, Stage
 
-_FORMAT = Format("lightkiln.voxel-fit", 1, "checkpoint of a voxel fit")
+FORMAT = Format("lightkiln.voxel-fit", 1, "checkpoint of a voxel fit")
 
 
 class Position(NamedTuple):
@@ -41,13 +40,6 @@ def moment_count(recipe: Recipe) -> int:
     return 4 if recipe.shared_moments else 28
 
 
-def is_checkpoint(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return _FORMAT.name.encode() in file.read(4096)
-
-
 def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
     grid = saved.grid
     header = {
@@ -60,11 +52,11 @@ def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
         "request": saved.request,
     }
     tensors = {"density": grid.density, "sh": grid.sh, "moments": saved.moments}
-    _FORMAT.write(path, header, tensors | {"occupied": pack_mask(grid.links >= 0)})
+    FORMAT.write(path, header, tensors | {"occupied": pack_mask(grid.links >= 0)})
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
-    return _FORMAT.read(path, _checkpoint)
+    return FORMAT.read(path, _checkpoint)
 
 
 def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:

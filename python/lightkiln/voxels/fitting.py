@@ -245,7 +245,7 @@ def _warn_if_most_rays_miss(views: Scene, bounds: tuple[Triple, Triple], colour:
 
 
 def _check_replaceable(path: Path) -> None:
-    if path.exists() and path.stat().st_size and not checkpoints.is_checkpoint(path):
+    if path.exists() and path.stat().st_size and not checkpoints.FORMAT.recognises(path):
         raise FileExistsError(f"fit: {path} exists and is not a checkpoint; choose another name")
 
 

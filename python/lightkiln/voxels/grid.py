@@ -104,7 +104,7 @@ class Grid(Field):
 def load(path: str | os.PathLike[str], device: object = None) -> Grid:
     """Read a .lkv file, an svox2 .npz, or the grid in a checkpoint of `fit`."""
     number = device_number(device)
-    is_checkpoint = checkpoint.is_checkpoint(Path(path))
+    is_checkpoint = checkpoint.FORMAT.recognises(Path(path))
     return on_device(checkpoint.read(path).grid if is_checkpoint else storage.read(path), number)
 
 

@@ -10,7 +10,7 @@ from lightkiln.arguments import integer
 from lightkiln.container import Format, Header, Tensors
 from lightkiln.torch.upscaling.optimizer import Soap
 
-_FORMAT = Format("lightkiln.upscaler-training", 1, "checkpoint of upscaler training")
+FORMAT = Format("lightkiln.upscaler-training", 1, "checkpoint of upscaler training")
 
 
 def _state(optimizers: dict[str, Soap]) -> dict[str, torch.Tensor]:
@@ -23,7 +23,7 @@ def _state(optimizers: dict[str, Soap]) -> dict[str, torch.Tensor]:
 
 def write(path: Path, request: dict[str, Any], step: int, optimizers: dict[str, Soap]) -> None:
     tensors = {name: tensor.cpu().numpy() for name, tensor in _state(optimizers).items()}
-    _FORMAT.write(path, {"request": request, "step": step}, tensors)
+    FORMAT.write(path, {"request": request, "step": step}, tensors)
 
 
 def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) -> int:
@@ -42,4 +42,4 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
             tensor.copy_(torch.from_numpy(tensors[name]))
         return integer(header["step"], "its step", 0, request["steps"])
 
-    return _FORMAT.read(path, build)
+    return FORMAT.read(path, build)

@@ -208,7 +208,7 @@ class UpscalerModel(nn.Module):
         middle = block(1, functional.avg_pool2d(fine, 2)).relu_()
         coarse = block(3, block(2, functional.avg_pool2d(middle, 2)).relu_()).relu_()
         middle = block(4, middle + doubled(coarse)).relu_()
-        places = block(5, fine + doubled(middle))[0].unflatten(0, (2, 2, -1))
+        places = block(5, fine + doubled(middle)).view(2, 2, -1, *tokens.shape[:2])
         return places.permute(2, 3, 0, 4, 1).flatten(3, 4).flatten(1, 2)
 
 

@@ -79,7 +79,7 @@ def reconstruct(
     hidden = torch.cat([part.to(layers[0][0].dtype) for part in features]).flatten(1)
     for matrix, bias in layers[:-1]:
         hidden = (matrix @ hidden + bias[:, None]).relu()
-    z = ((layers[-1][0] @ hidden).float() + layers[-1][1][:, None]).unflatten(1, weight.shape)
+    z = ((layers[-1][0] @ hidden).float() + layers[-1][1][:, None]).view(-1, *weight.shape)
 
     spatial = own + _weigh(z[0:9], samples - own[:, None, None])
     gate, keep, spatial_weight, own_weight = z[20:24].sigmoid()
@@ -111,7 +111,8 @@ def _axis(outputs: int, size: int, now: Moment, i: int) -> _Axis:
 
 
 def _sample(image: Tensor, x: Tensor, y: Tensor, mode: str = "bilinear") -> Tensor:
-    grid = torch.broadcast_tensors(2 * x / image.shape[2] - 1, 2 * y / image.shape[1] - 1)
+    shape = len(y), x.shape[-1]
+    grid = [(2 * x / image.shape[2] - 1).expand(shape), (2 * y / image.shape[1] - 1).expand(shape)]
     return functional.grid_sample(
         image[None], torch.stack(grid, -1)[None], mode, "border", align_corners=False
     )[0]
@@ -216,4 +217,4 @@ def _geometry_features(
 
 
 def _weigh(weights: Tensor, taps: Tensor) -> Tensor:
-    return (weights.unflatten(0, (3, 3)) * taps).sum(2).sum(1) / 4
+    return (weights.view(taps.shape[1:]) * taps).sum(2).sum(1) / 4

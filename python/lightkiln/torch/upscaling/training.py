@@ -19,7 +19,7 @@ from lightkiln.torch.upscaling import checkpoint as checkpoints
 from lightkiln.torch.upscaling.model import UpscalerModel
 from lightkiln.torch.upscaling.optimizer import Soap
 from lightkiln.torch.upscaling.unrolling import Unroller
-from lightkiln.torch.upscaling.windows import Run, as_tensors, generate
+from lightkiln.torch.upscaling.windows import Run, generate
 from lightkiln.upscaler.recipe import Recipe
 from lightkiln.upscaler.sequence import Sequence
 from lightkiln.upscaler.weights import Weights
@@ -37,6 +37,7 @@ def train(
     materials: Iterable[str | os.PathLike[str]] = (),
     start: Weights | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     device: object = None,
     progress: Reporter | bool | None = None,
 ) -> Weights:
@@ -45,11 +46,11 @@ def train(
     sequences: frames with their truth. By default the recipe's clips are rendered, with generated
         textures and the images under `materials`.
     start: weights to refine, such as `load_weights()`. By default they are random.
-    checkpoint: a file that is saved after each round, and from which the same call resumes.
+    checkpoint: a file that is saved after each round. With `resume` the same call goes on from it.
     """
     recipe, where = recipe or Recipe(), device_name(device_number(device))
     folders = [Path(each) for each in materials]
-    given = None if sequences is None else [as_tensors(each) for each in sequences]
+    given = None if sequences is None else [each.with_planes(torch.as_tensor) for each in sequences]
     if given is not None and (not given or folders):
         raise ValueError("train: give at least one sequence, or materials to render with; not both")
 
@@ -57,8 +58,9 @@ def train(
         torch.default_generator.manual_seed(recipe.seed)
         model = UpscalerModel() if start is None else UpscalerModel.load(start)
     model.to(where)
-    for convolution in model.wide:
-        convolution.weight.data = convolution.weight.contiguous(memory_format=torch.channels_last)
+    for parameter in model.wide.parameters():
+        if parameter.ndim == 4:  # as tokens are laid out
+            parameter.data = parameter.contiguous(memory_format=torch.channels_last)
     optimizers = {name: Soap(parameter) for name, parameter in model.named_parameters()}
     request = asdict(recipe) | {
         "sequences": given and _checksum(to_numpy(each.color[0]) for each in given),
@@ -68,8 +70,12 @@ def train(
     first = 0
     if checkpoint is not None:
         check_writable(checkpoint)
-        if Path(checkpoint).exists():
+        if resume:
             first = checkpoints.restore(Path(checkpoint), request, optimizers)
+        elif Path(checkpoint).exists():
+            raise FileExistsError(f"train: {checkpoint} exists; pass resume=True, or remove it")
+    elif resume:
+        raise ValueError("train: resume needs a checkpoint")
 
     started, errors = time.perf_counter(), []
     pool = given or list(generate(recipe, folders, where))

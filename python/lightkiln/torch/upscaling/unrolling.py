@@ -37,7 +37,7 @@ def frame_losses(
 def _block_means(squares: Tensor) -> Tensor:
     height, width = squares.shape[1:]
     padded = functional.pad(squares.mean(0), (0, -width % _BLOCK, 0, -height % _BLOCK))
-    return padded.unflatten(1, (-1, _BLOCK)).unflatten(0, (-1, _BLOCK)).mean((1, 3))
+    return padded.view(-1, _BLOCK, padded.shape[1] // _BLOCK, _BLOCK).mean((1, 3))
 
 
 def _displayed(exposed: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Unroller:
         parameters = list(model.parameters())
         sizes = [parameter.numel() for parameter in parameters]
         self.gradient = parameters[0].new_zeros(sum(sizes))
-        for parameter, part in zip(parameters, self.gradient.split(sizes), strict=True):
+        for parameter, part in zip(parameters, self.gradient.split_with_sizes(sizes), strict=True):
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
         self.losses: Callable[..., tuple[Tensor, Tensor]] = frame_losses
         self.graphs: dict[Any, _Graph] = {}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,12 +40,6 @@ def generate(recipe: Recipe, materials: Iterable[Path], device: str) -> Iterator
             ldr=clip % _LDR_EVERY == _LDR_EVERY - 1,
             like=like,
         )
-
-
-def as_tensors(sequence: Sequence) -> Sequence:
-    """The same memory, wherever it is."""
-    names = "color", "depth", "motion", "truth"
-    return replace(sequence, **{name: torch.as_tensor(getattr(sequence, name)) for name in names})
 
 
 class Window(NamedTuple):
