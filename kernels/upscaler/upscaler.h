@@ -1,5 +1,5 @@
-/* The upscaler's input stage: a frame and its history become FP8 tokens. docs/upscaler.md has the
-   model and its symbols. */
+/* The upscaler's input stage: a frame and its history become FP8 tokens.
+   docs/upscaler-input-stage.md has the model and its symbols. */
 #ifndef LK_UPSCALER_H
 #define LK_UPSCALER_H
 

@@ -26,11 +26,11 @@ class Recipe:
     size: int = 640  # the side of a step's frames, in output pixels
     runs: int = 8  # sequences that take turns, each keeping its history from step to step
     round_steps: int = 200  # after which all runs start afresh, and a checkpoint is saved
-    rate: float = 2e-3
+    rate: float = 3e-3
     flicker: float = 0.35  # the temporal loss's weight
 
     # The generated sequences.
-    clips: int = 120
+    clips: int = 24  # at the default size, each takes 0.4 GB on the device
     frames: int = 96
     samples: int = 32  # of the truth, in each pixel
     views: int = 3  # unrelated scenes along each side of a frame

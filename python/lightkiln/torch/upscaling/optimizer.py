@@ -10,8 +10,8 @@ _REFRESH = 40  # steps between eigendecompositions
 class Soap:
     """For one parameter. Its moments are kept in the rotated basis."""
 
-    def __init__(self, parameter: Tensor) -> None:
-        self.parameter = parameter
+    def __init__(self, parameter: Tensor, decay: float) -> None:
+        self.parameter, self.decay = parameter, decay
         shape = parameter.shape
         self.shape = (*shape[:2], shape[2:].numel()) if shape[2:].numel() > 1 else shape[:2]
         sides = self.shape if len(self.shape) > 1 else ()  # a bias gets plain Adam
@@ -36,6 +36,7 @@ class Soap:
         self.second.lerp_(rotated.square(), 1 - _MEMORY)
         change = _rotate(self.first / self.second.sqrt().add_(1e-7), self.bases, back=True)
         unbiasing = (1 - _MEMORY ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
+        self.parameter.mul_(1 - rate * self.decay)
         self.parameter.sub_(change.reshape(self.parameter.shape), alpha=rate * unbiasing)
 
     def _refresh(self) -> None:

@@ -27,6 +27,7 @@ from lightkiln.upscaler.weights import Weights
 # Weights on a border between two FP8 values flip at any rate, so the embedding stops early and the
 # other layers settle on it.
 _EMBEDDING_END = 0.7
+_DECAY = 0.05  # of all layers but the embedding; it keeps sums well within float16
 _REPORTS_PER_ROUND = 4
 
 
@@ -61,7 +62,10 @@ def train(
     for parameter in model.wide.parameters():
         if parameter.ndim == 4:  # as tokens are laid out
             parameter.data = parameter.contiguous(memory_format=torch.channels_last)
-    optimizers = {name: Soap(parameter) for name, parameter in model.named_parameters()}
+    optimizers = {
+        name: Soap(parameter, _DECAY if name.endswith(".weight") else 0)
+        for name, parameter in model.named_parameters()
+    }
     request = asdict(recipe) | {
         "sequences": given and _checksum(to_numpy(each.color[0]) for each in given),
         "materials": [folder.name for folder in folders],

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightkiln.torch.upscaling.grading import Grade
 from lightkiln.torch.upscaling.model import Memory
 from lightkiln.upscaler.recipe import Recipe
 from lightkiln.upscaler.scenes import render_sequence, texture_atlas
@@ -20,8 +21,7 @@ _RATIOS = (
     *((2, 2), (1.25, 1.25), (2, 2), (2.5, 2.5), (2, 2), (3, 3), (2, 2), (2.2, 1.1), (2, 2)),
 )
 _LDR_EVERY = 5
-_RESET_CHANCE, _CUT_CHANCE = 0.06, 0.02  # of a step; a cut is not announced by a reset
-_EXPOSURE_OCTAVES = 1.5
+_RESET_CHANCE, _CUT_CHANCE = 0.05, 0.04  # of a step; a cut is not announced by a reset
 
 
 def generate(recipe: Recipe, materials: Iterable[Path], device: str) -> Iterator[Sequence]:
@@ -55,7 +55,7 @@ class Window(NamedTuple):
 
 
 class Run:
-    """A walk through a crop of one sequence, with its axes, colours and exposure drawn anew at
+    """A walk through a crop of one sequence, with its axes and its grade drawn anew at
     each cut. Its memory goes from step to step, so training meets histories of every age."""
 
     def __init__(
@@ -76,8 +76,7 @@ class Run:
         self.crops = [_crop(*pair, self.recipe.size, random) for pair in sides]
         self.signs = random.choice(np.array([-1, 1], np.float32), 2)
         self.transposed = random.random() < 0.5
-        self.channels = random.permutation(3).tolist()
-        self.gain = 1 if sequence.ldr else 2 ** (random.uniform(-1, 1) * _EXPOSURE_OCTAVES)
+        self.grade = Grade(random, sequence.ldr)
 
     def next_window(self) -> Window:
         draw = self.random.random()
@@ -97,21 +96,28 @@ class Run:
             part = part.flip([2 - i for i in range(2) if self.signs[i] < 0])
             return part.transpose(1, 2) if transposed else part
 
-        def pick(image: Tensor, channels: list[int]) -> Tensor:
-            return torch.stack([image[..., channel] for channel in channels], -1)
-
         def send(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values).to(self.device, non_blocking=True)
 
-        axes = [1, 0] if transposed else [0, 1]
+        exposure = sequence.exposure[frames]
+        maps = self.grade.maps(np.ones_like(exposure) if sequence.ldr else exposure)
+        matrices, offsets = map(send, maps)
+
+        def graded(image: Tensor) -> Tensor:
+            result = offsets[:, None, None]
+            for channel in range(3):
+                result = result.addcmul(image[..., channel, None], matrices[:, None, None, channel])
+            return result
+
+        motion = plane(sequence.motion) * send(self.signs).half()
         return Window(
-            pick(plane(sequence.color), self.channels),
+            graded(plane(sequence.color)),
             plane(sequence.depth) * (-1 if sequence.reversed_depth else 1),
-            pick(plane(sequence.motion) * send(self.signs).half(), axes),
-            send(jitter[:, axes]),
-            send((sequence.exposure[frames] * self.gain).astype(np.float32)),
+            motion.flip(-1) if transposed else motion,
+            send(jitter[:, [1, 0]] if transposed else jitter),
+            send(exposure),
             send(reset),
-            pick(plane(sequence.truth, output=True), self.channels),
+            graded(plane(sequence.truth, output=True)),
         )
 
 
