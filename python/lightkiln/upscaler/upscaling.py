@@ -146,6 +146,7 @@ class Upscaler:
             out = allocator(color, None if travels else stream)(shape, dtype)
         elif travels or packed:  # no kernel would look at it until the history has moved on
             _check_out(out, shape, dtype, CPU if travels else self._device)
+            _check_writable(out, travels)
         result = empty(shape, dtype, self._device, stream) if travels else out
 
         for name, plane in planes.items():
@@ -234,3 +235,13 @@ def _check_out(out: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any], device
             f"upscale: out must be {dtype} {list(shape)} on {device_name(device)}, "
             f"got {out.dtype} {list(out.shape)} on {device_name(where)}"
         )
+
+
+def _check_writable(out: Tensor, travels: bool) -> None:
+    """NumPy fills the `out` of a frame that travels, and `pixels.encode` any other."""
+    view = np.from_dlpack(out) if travels else out
+    if isinstance(view, np.ndarray) and not view.flags.writeable:
+        raise ValueError("upscale: out is read-only")
+    strides = out.stride() if hasattr(out, "stride") else getattr(out, "strides", (1,))
+    if not travels and strides[-1] != 1:
+        raise ValueError("upscale: out must have contiguous rows")
