@@ -24,10 +24,9 @@ enum {
 #define HISTORY_DIMS LK_NAMED("h"), LK_NAMED("w"), LK_FIXED(4)
 #define FEATURE_DIMS LK_NAMED("padded H"), LK_NAMED("padded W"), LK_FIXED(LK_SLOTS)
 #define SCALAR .flags = LK_ANY_SHAPE | LK_OPTIONAL
-#define COLOR_ARG {"color", F16 | F32, {RENDER_DIMS, LK_FIXED(4)}, LK_STRIDED}
 // clang-format off
 #define FRAME_ARGS                                                                                 \
-    COLOR_ARG,                                                                                     \
+    {"color", F16 | F32, {RENDER_DIMS, LK_FIXED(4)}, LK_STRIDED},                                  \
     {"depth", F16 | F32, {RENDER_DIMS}, LK_STRIDED},                                               \
     {"motion", F16 | F32, {RENDER_DIMS, LK_FIXED(2)}, LK_STRIDED},                                 \
     {"history", F16 | F32, {HISTORY_DIMS}, LK_STRIDED | LK_OPTIONAL},                              \
@@ -219,7 +218,7 @@ enum { EXPOSURE_WORKSPACE_BYTES = LK_EXPOSURE_BANDS * sizeof(lk_luminance) };
 static PyObject *exposure(PyObject *Py_UNUSED(module), PyObject *args) {
     enum { OUT = COLOR + 1, WORKSPACE, COUNT };
     static const lk_arg table[COUNT] = {
-        COLOR_ARG,
+        {"color", F16 | F32, {RENDER_DIMS, LK_NAMED("C")}, LK_STRIDED},
         {"out", F32, .flags = LK_ANY_SHAPE | LK_OUTPUT},
         {"workspace", BYTES, {LK_NAMED("bytes")}, LK_OUTPUT},
     };
@@ -231,6 +230,10 @@ static PyObject *exposure(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     const lk_tensor *t = call.tensors;
+    const long long channels = t[COLOR].shape[2];
+    if (channels != 3 && channels != 4) {
+        return lk_call_refuse(&call, "color must have 3 or 4 channels, got %lld", channels);
+    }
     if (lk_element_count(&t[OUT]) != 1) {
         return lk_call_refuse(&call, "out must have one element, got %lld",
                               (long long)lk_element_count(&t[OUT]));
@@ -241,7 +244,7 @@ static PyObject *exposure(PyObject *Py_UNUSED(module), PyObject *args) {
     job.color = lk_image_of(&t[COLOR]);
     job.width = (int)t[COLOR].shape[1];
     job.height = (int)t[COLOR].shape[0];
-    job.packed = lk_is_packed(&job.color, LK_FLOAT16, 4);
+    job.packed = channels == 4 && lk_is_packed(&job.color, LK_FLOAT16, 4);
     job.bands = t[WORKSPACE].data;
     job.exposure = t[OUT].data;
     lk_status status;

@@ -39,16 +39,17 @@ static PyObject *upscale(PyObject *Py_UNUSED(module), PyObject *args) {
         EXPOSURE,
         RESET,
         OUT,
+        PACKED_OUT, /* only checked, so that a bad one is refused before the history moves */
         COUNT
     };
     PyObject *tensors, *stream;
     lk_upscale_args job = {0};
     lk_frame_scalars *s = &job.scalars;
-    int ldr, reversed_depth, auto_exposure;
-    if (!PyArg_ParseTuple(args, "OO((ii)(ii)pp)(ii)((ff)fp)p", &tensors, &stream, &job.size[0],
+    int ldr, reversed_depth, auto_exposure, row_bytes;
+    if (!PyArg_ParseTuple(args, "OO((ii)(ii)pp)(iii)((ff)fp)p", &tensors, &stream, &job.size[0],
                           &job.size[1], &job.output_size[0], &job.output_size[1], &ldr,
-                          &reversed_depth, &job.channels, &job.output_channels, &s->jitter[0],
-                          &s->jitter[1], &s->exposure, &s->reset, &auto_exposure) ||
+                          &reversed_depth, &job.channels, &job.output_channels, &row_bytes,
+                          &s->jitter[0], &s->jitter[1], &s->exposure, &s->reset, &auto_exposure) ||
         !check_sizes(&job)) {
         return NULL;
     }
@@ -75,6 +76,10 @@ static PyObject *upscale(PyObject *Py_UNUSED(module), PyObject *args) {
          {LK_FIXED(job.output_size[1]), LK_FIXED(job.output_size[0]),
           LK_FIXED(job.output_channels)},
          LK_OUTPUT},
+        {"out",
+         BYTES,
+         {LK_FIXED(job.output_size[1]), LK_FIXED(row_bytes)},
+         LK_OUTPUT | LK_PITCHED | LK_OPTIONAL},
     };
     lk_call call = {.name = "upscale", .args = table, .count = COUNT};
     if (lk_call_begin(&call, tensors, stream) < 0) {

@@ -1,7 +1,7 @@
 /* The upscaler's last stage on the GPU. A warp owns 32 output pixels of a row. Each lane gathers
    its pixel and writes the perceptron's inputs to shared memory; the warp multiplies them as two
-   fragments, and hands each lane its outputs the same way. Instructions bound it, not its 30 bytes
-   a pixel. */
+   fragments, and hands each lane its outputs the same way. It issues about 1,000 instructions a
+   pixel, beside which its 30 bytes count for little. */
 #include "upscaler/blend.h"
 #include "upscaler/mma.cuh"
 
@@ -46,9 +46,10 @@ __device__ __forceinline__ void run(const perceptron &layers, uint4 (*pixels)[VE
     __syncwarp();
 }
 
+/* On an H100, three blocks a multiprocessor take a fifth less time than two, and five no less. */
 template <bool LDR>
-__global__
-__launch_bounds__(THREADS) void blend_kernel(const __grid_constant__ lk_upscale_args args) {
+__global__ __launch_bounds__(THREADS,
+                             3) void blend_kernel(const __grid_constant__ lk_upscale_args args) {
     __shared__ uint4 exchange[ROWS][lk::WARP][VECTORS];
     const int lane = lk::lane_index(), warp = static_cast<int>(threadIdx.x / lk::WARP);
     const int x = static_cast<int>(blockIdx.x) * lk::WARP + lane;

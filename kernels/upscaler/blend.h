@@ -6,6 +6,8 @@
 
 #include "upscaler/resampling.h"
 
+#define LK_MOST_WEIGHT 8.0f
+
 /* What is gathered. Taps and sides count from the pixel's far side to its near one. */
 enum {
     LK_TAPS = 9,
@@ -201,7 +203,7 @@ LK_INLINE void lk_blend(const float *around, const float *z, float inverse_expos
     }
     const float alpha = lk_blend_alpha(around, z, spatial_share, own_share);
     blended[LK_NEW_HISTORY + 3] = blended[LK_NEW_OUTPUT + 3] = alpha;
-    blended[LK_NEW_WEIGHT] = lk_clamp(prior_weight + own_weight, 0.0f, 256.0f);
+    blended[LK_NEW_WEIGHT] = lk_clamp(prior_weight + own_weight, 0.0f, LK_MOST_WEIGHT);
 }
 
 LK_INLINE void lk_store_pixel(const lk_upscale_args *args, int x, int y, const float *blended) {

@@ -213,13 +213,13 @@ def pixels_count_nonfinite(tensors: tuple[Any, ...], stream: Any, accumulate: bo
 def pixels_to_fp8(tensors: tuple[Any, ...], stream: Any, dithered: bool, seed: int, /) -> None: ...
 def pixels_from_fp8(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
 
-# `settings` is (render size, output size, ldr, reversed depth), `channels` is (in, out), and
-# `scalars` is (jitter, exposure, reset).
+# `settings` is (render size, output size, ldr, reversed depth), `channels` is (in, out, bytes
+# of a packed row), and `scalars` is (jitter, exposure, reset).
 def upscaler_frame(
     tensors: tuple[Any, ...],
     stream: Any,
     settings: Any,
-    channels: tuple[int, int],
+    channels: tuple[int, int, int],
     scalars: Any,
     auto_exposure: bool,
     /,

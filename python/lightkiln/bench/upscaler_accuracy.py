@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import upscaler
+from lightkiln.bench import upscaler_frame_accuracy
 from lightkiln.bench.placement import Put, uploader
 from lightkiln.bench.results import Deviation, relative_error
 from lightkiln.bench.upscaler_cases import (
@@ -145,7 +146,7 @@ def exposure(case: str, color: NDArray[Any], put: Put, key: float = 0.18) -> Ite
 
 
 def deviations(device: str) -> Iterator[Deviation]:
-    """The first few cases. The tests take them all."""
+    """The input stage's first few cases, of which the tests take all; then whole frames."""
     put = uploader(device)
     for name in list(CASES)[:6]:
         frame = make_case(name)
@@ -153,3 +154,4 @@ def deviations(device: str) -> Iterator[Deviation]:
         yield from embedding(f"{name}-planar", frame | {"planar": True}, put)
         yield from gradients(name, frame, put)
         yield from exposure(name, frame["color"], put)
+    yield from upscaler_frame_accuracy.deviations(device)

@@ -33,7 +33,7 @@ def figures(device: str, data: Path) -> Iterator[Figure]:
     halves = {"traced": traced_sequences(data, device)}
     try:
         halves["mitsuba"] = mitsuba_sequences(cache_folder())
-    except ModuleNotFoundError as error:
+    except (ImportError, RuntimeError) as error:  # Mitsuba, or an LLVM that suits it, is absent
         warnings.warn(f"Mitsuba's half of the scenes is left out: {error}", stacklevel=1)
 
     def ours_for(clip: Sequence) -> Upscaler:

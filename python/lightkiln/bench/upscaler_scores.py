@@ -1,7 +1,7 @@
 """How near an upscaler's frames come to the truth."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from statistics import fmean
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lightkiln.metrics import psnr
 from lightkiln.reference.upsamplers import ClassicUpsampler, Tuning, lanczos
 from lightkiln.tensors import Tensor, to_numpy
+from lightkiln.upscaler.display import tone_map
 from lightkiln.upscaler.sequence import Sequence
 
 SCORED_FRAMES = range(16, 64)  # before them, history is still filling
@@ -43,12 +44,7 @@ class Scores:
 def encode(color: NDArray[Any], exposure: float, ldr: bool) -> NDArray[np.float32]:
     """[..., 3] as it is compared: sRGB of x / (1 + x) once exposed, or if `ldr` as it is."""
     values = color[..., :3].astype(np.float32)
-    if ldr:
-        return values
-    exposed = np.maximum(values * exposure, 0)
-    toned = exposed / (1 + exposed)
-    curve = 1.055 * toned ** (1 / 2.4) - 0.055
-    return np.asarray(np.where(toned <= 0.0031308, 12.92 * toned, curve))
+    return values if ldr else tone_map(values, exposure)
 
 
 def score(sequence: Sequence, method: Method, *, flip: bool = True) -> Scores:
@@ -58,7 +54,10 @@ def score(sequence: Sequence, method: Method, *, flip: bool = True) -> Scores:
             f"score: sequence must have {SCORED_FRAMES.start + 2} frames or more, "
             f"got {len(sequence)}"
         )
-    sequence, flip = on_host(sequence), flip and find_spec("flip_evaluator") is not None
+    sequence, flip = (
+        sequence.with_planes(to_numpy),
+        flip and find_spec("flip_evaluator") is not None,
+    )
     errors, changes, flips, last_error = [], [], [], None
     for t in range(min(len(sequence), SCORED_FRAMES.stop)):
         (x, y), exposure = sequence.jitter[t].tolist(), float(sequence.exposure[t])
@@ -114,12 +113,6 @@ def lanczos_for(sequence: Sequence) -> Method:
 def classic_for(sequence: Sequence, tuning: Tuning | None = None) -> Method:
     sizes = sequence.render_size, sequence.output_size
     return ClassicUpsampler(*sizes, sequence.ldr, sequence.reversed_depth, tuning or Tuning())
-
-
-def on_host(sequence: Sequence) -> Sequence:
-    names = "color", "depth", "motion", "truth"
-    planes: dict[str, Any] = {name: to_numpy(getattr(sequence, name)) for name in names}
-    return replace(sequence, **planes)
 
 
 def _mean_flip(result: NDArray[np.float32], truth: NDArray[np.float32]) -> float:

@@ -1,13 +1,15 @@
-"""The upscaler's input stage against its PyTorch original. docs/benchmarks.md has the method."""
+"""The upscaler's figures, first its input stage's. docs/benchmarks.md has the method."""
 
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from lightkiln import upscaler
+from lightkiln.bench import upscaler_frames, upscaler_quality
 from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import Figure
 from lightkiln.bench.timing import cpu_figures, floor_seconds, milliseconds_of
@@ -31,7 +33,11 @@ _SETS, _ROUNDS = 4, 21  # each frame's tensors are more than a cache holds
 
 
 def figures(device: str, data: Path) -> Iterator[Figure]:
-    yield from _on_cpu() if device_number(device) == CPU else _on_gpu(device)
+    if device_number(device) == CPU:
+        yield from chain(_on_cpu(), upscaler_frames.on_cpu())
+    else:
+        yield from chain(_on_gpu(device), upscaler_frames.on_gpu(device))
+    yield from upscaler_quality.figures(device, data)
 
 
 def _expected(frame: Frame, exact: bool) -> reference.Embedding:

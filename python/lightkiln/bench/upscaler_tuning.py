@@ -19,8 +19,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.bench.upscaler_scores import classic_for, on_host, score
+from lightkiln.bench.upscaler_scores import classic_for, score
 from lightkiln.reference.upsamplers import Tuning
+from lightkiln.tensors import to_numpy
 from lightkiln.upscaler.sequence import Sequence
 
 Points = NDArray[np.float64]
@@ -52,7 +53,7 @@ def tune(
         paths = []
         for index, sequence in enumerate(sequences):
             paths.append(Path(folder, str(index)))
-            paths[-1].write_bytes(pickle.dumps(on_host(sequence)))
+            paths[-1].write_bytes(pickle.dumps(sequence.with_planes(to_numpy)))
         if not paths:
             raise ValueError("tune: sequences must not be empty")
 
@@ -107,9 +108,9 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description="Tune the classic upsampler on training scenes.")
     parser.add_argument("materials", nargs="*", type=Path, help="folders to texture scenes with")
-    parser.add_argument("--sequences", type=int, default=16)
+    parser.add_argument("--sequences", type=int, default=32)
     parser.add_argument("--evaluations", type=int, default=500)
-    parser.add_argument("--seconds", type=float, default=220, help="the search's time limit")
+    parser.add_argument("--seconds", type=float, default=700, help="the search's time limit")
     options = parser.parse_args()
     atlas = texture_atlas(options.materials)
     best = tune(

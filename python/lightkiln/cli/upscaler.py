@@ -77,7 +77,7 @@ def run(
         result = upscale(*frame[:3], jitter=frame.jitter, exposure=gain, reset=frame.reset)
         truth = frame.truth if frames.output_size == output_size else None
         if file_format == "png" or truth is not None:
-            factor = _measure_exposure(frame.color) if isinstance(gain, str) else gain
+            factor = upscaler.auto_exposure(frame.color)[0] if isinstance(gain, str) else gain
             shown = _displayed(result, factor)
         if file_format == "png":
             result = np.rint(shown * np.iinfo(integers).max).astype(integers)
@@ -186,10 +186,6 @@ def _counted(count: int, title: str, *, logged: bool = True) -> Iterator[int]:
         yield index
         if logged and 10 * index // count < 10 * (index + 1) // count:
             console.print(f"{title}: frame {index + 1} of {count}")
-
-
-def _measure_exposure(color: NDArray[np.float32]) -> float:
-    return float(upscaler.auto_exposure(color[..., [0, 1, 2, 2]])[0])  # alpha is not read
 
 
 def _displayed(image: NDArray[Any], exposure: float | None) -> NDArray[np.float32]:

@@ -27,16 +27,18 @@ _LEAST_SPREAD = 0.08  # of the luma; it spares thin details that this frame's sa
 class Tuning:
     """All positive. Lengths are output pixels, and a sample at a pixel's centre weighs 1."""
 
-    sample_sigma: float = 0.35  # of the Gaussian that weighs this frame's samples
-    fallback_weight: float = 0.025  # of the spatial enlargement
-    still_history: float = 10  # the most that history can weigh, at rest
-    moving_history: float = 1.4  # and in motion, where each resampling blurs it
-    half_speed: float = 0.12  # a frame; here a pixel counts as half at rest, half in motion
-    still_box: float = 8  # how far history may stray, in standard deviations of nearby samples
-    moving_box: float = 1.6
-    motion_rejection: float = 1.5  # a change of motion of 1 / this halves history's weight and box
-    history_sharpness: float = 0.6  # of the cubic that resamples it; 0.5 is Catmull-Rom
-    tone: float = 0.35  # colours are blended as x / (1 + tone · x), once exposed
+    sample_sigma: float = 0.304  # of the Gaussian that weighs this frame's samples
+    fallback_weight: float = 0.0244  # of the spatial enlargement
+    still_history: float = 12.3  # the most that history can weigh, at rest
+    moving_history: float = 0.607  # and in motion, where each resampling blurs it
+    half_speed: float = 0.00193  # a frame; here a pixel counts as half at rest, half in motion
+    still_box: float = 14  # how far history may stray, in standard deviations of nearby samples
+    moving_box: float = 1.3
+    motion_rejection: float = (
+        0.606  # a change of motion of 1 / this halves history's weight and box
+    )
+    history_sharpness: float = 0.595  # of the cubic that resamples it; 0.5 is Catmull-Rom
+    tone: float = 0.718  # colours are blended as x / (1 + tone · x), once exposed
 
 
 class _Taps(NamedTuple):

@@ -16,7 +16,7 @@ from lightkiln.reference.upscaler import HISTORY_SCALE, Floats, Pair, _grid, _re
 
 LARGEST_COLOR = 32752
 LARGEST_MOTION = 20000  # in render pixels
-LARGEST_WEIGHT = 256
+LARGEST_WEIGHT = 8
 TAPS = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
 NEIGHBOURS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 

@@ -8,7 +8,7 @@ from lightkiln.tensors import BYTE, FLOAT, Stream, Tensor, allocator, require_te
 def auto_exposure(
     color: Tensor, key: float = 0.18, *, out: Tensor = None, stream: Stream = None
 ) -> Tensor:
-    """`key` over the mean luminance of linear `color` [H, W, 4], as float32 [1] on its device.
+    """`key` over the mean luminance of linear `color` [H, W, 3 or 4], as float32 [1] beside it.
 
     Nothing is read back, and `embed` takes the result as its `exposure`. Negative luminance counts
     as 0, pixels that are not finite are left out, and a mean below 10⁻⁴ counts as that.

@@ -14,6 +14,7 @@ from lightkiln.tensors import Tensor, device_of, require_tensor
 Pair: TypeAlias = tuple[float, float]
 
 PADDING, SLOTS, CHANNELS, NOISE_FRAMES = 32, 32, 64, 8
+_LARGEST_RATIO = 3
 _LARGEST_OUTPUT = 2**20
 _LARGEST_GAIN = 1000  # keeps the motion change within float16
 
@@ -52,6 +53,20 @@ def render_size(color: Tensor, operation: str) -> tuple[int, int]:
             f"got {shape[1]} x {shape[0]}"
         )
     return (shape[1], shape[0]) if usable else (0, 0)
+
+
+def check_ratio(size: tuple[int, int], output_size: tuple[int, int]) -> None:
+    """A third may be rounded down, as engines do that."""
+    pairs = zip(size, output_size, strict=True)
+    if not all(output // _LARGEST_RATIO <= render <= output for render, output in pairs):
+        raise ValueError(
+            f"the output must be 1 to {_LARGEST_RATIO} times the render size along each axis, "
+            f"got {spelled(size)} to {spelled(output_size)}"
+        )
+
+
+def spelled(size: tuple[int, int]) -> str:
+    return f"{size[0]}x{size[1]}"
 
 
 def padded(side: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.tensors import Tensor
+from lightkiln.upscaler.frame import check_ratio
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,32 @@ class Sequence:
     reversed_depth: bool = False
     loops: bool = False  # the first frame follows the last, and its motion leads there
     name: str = ""
+
+    def check(self) -> None:
+        """Raise a ValueError unless the fields fit one another."""
+        title = f"sequence {self.name!r}" if self.name else "the sequence"
+        color, truth = tuple(self.color.shape), tuple(self.truth.shape)
+        if len(color) != 4 or len(truth) != 4 or color[3] not in (3, 4) or 0 in color:
+            raise ValueError(
+                f"{title}: color and truth must be [T, H, W, 3 or 4] and [T, H', W', 3], "
+                f"got {list(color)} and {list(truth)}"
+            )
+        frames = color[0]
+        for name, shape in {
+            "depth": color[:3],
+            "motion": (*color[:3], 2),
+            "truth": (frames, *truth[1:3], 3),
+            "jitter": (frames, 2),
+            "exposure": (frames,),
+            "reset": (frames,),
+        }.items():
+            if (found := tuple(getattr(self, name).shape)) != shape:
+                raise ValueError(f"{title}: {name} must be {list(shape)}, got {list(found)}")
+        check_ratio(self.render_size, self.output_size)
+        if not (np.isfinite(self.exposure) & (self.exposure > 0)).all():
+            raise ValueError(f"{title}: exposure must be positive and finite")
+        if not (np.abs(self.jitter) <= 1).all():
+            raise ValueError(f"{title}: jitter must be within ±1 render pixel")
 
     def with_planes(self, convert: Callable[[Tensor], Tensor]) -> "Sequence":
         names = "color", "depth", "motion", "truth"

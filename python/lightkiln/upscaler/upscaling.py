@@ -4,6 +4,7 @@ import os
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightkiln import _native, pixels
 from lightkiln.arguments import image_size
@@ -18,15 +19,14 @@ from lightkiln.tensors import (
     device_of,
     empty,
     framework_is_capturing,
-    numpy_dtype,
     require_tensor,
+    to_numpy,
     upload,
 )
-from lightkiln.upscaler.frame import Pair, Scalars, split_scalars
+from lightkiln.upscaler.frame import Pair, Scalars, check_ratio, spelled, split_scalars
 from lightkiln.upscaler.packing import pack
 from lightkiln.upscaler.weights import Weights, load_weights
 
-_LARGEST_RATIO = 3
 _PLANES = {"color": ((4,), HALF), "depth": ((), FLOAT), "motion": ((2,), HALF)}
 _CHANNELS = {"color": (3, 4), "depth": (1,), "motion": (2,), "output": (3, 4)}
 
@@ -62,6 +62,10 @@ class Upscaler:
     ) -> None:
         self._output_size = image_size(output_size, "output_size", 1, _native.MAX_RENDER_SIDE)
         size = self._checked_size(render_size)
+        if {ldr, reversed_depth} - {True, False}:
+            raise TypeError(
+                f"ldr and reversed_depth must be True or False, got {ldr!r} and {reversed_depth!r}"
+            )
         self._ldr, self._reversed_depth = bool(ldr), bool(reversed_depth)
         formats = color_format, depth_format, motion_format, output_format
         self._formats = {
@@ -144,25 +148,21 @@ class Upscaler:
         dtype = BYTE if packed else HALF
         if out is None:
             out = allocator(color, None if travels else stream)(shape, dtype)
-        elif travels or packed:  # no kernel would look at it until the history has moved on
-            _check_out(out, shape, dtype, CPU if travels else self._device)
-            _check_writable(out, travels)
+        home = _on_host(out, shape, dtype) if travels else None
         result = empty(shape, dtype, self._device, stream) if travels else out
 
         for name, plane in planes.items():
             if travels and device_of(plane, f"upscale: {name}") == CPU:
-                planes[name] = plane = upload(np.from_dlpack(plane), self._device)
+                planes[name] = plane = upload(to_numpy(plane), self._device)
             if name in self._formats:
-                planes[name] = pixels.decode(
-                    plane, self._formats[name], name, out=buffers[name], stream=stream
-                )
-        unpacked = buffers["output"] if packed else result
+                planes[name] = _unpack(plane, self._formats[name], name, buffers[name], stream)
+        outputs = (buffers["output"], result) if packed else (result, None)
         scalars = on_gpu.jitter, on_gpu.exposure, on_gpu.reset
         _native.upscaler_frame(
-            (buffers["workspace"], *self._weights, *planes.values(), *scalars, unpacked),
+            (buffers["workspace"], *self._weights, *planes.values(), *scalars, *outputs),
             stream,
             (size, self._output_size, self._ldr, self._reversed_depth),
-            (4 if "color" in self._formats else channels, 4 if packed else channels),
+            (4 if "color" in self._formats else channels, 4 if packed else channels, shape[1]),
             (values.jitter, values.exposure, values.reset),
             automatic,
         )
@@ -170,20 +170,14 @@ class Upscaler:
         if self._device != CPU and framework_is_capturing():
             self._captured[id(buffers)] = buffers
         if packed:
-            pixels.encode(unpacked, packed, out=result, stream=stream)
-        if travels:
-            np.from_dlpack(out)[...] = result.numpy()
+            pixels.encode(outputs[0], packed, out=result, stream=stream)
+        if home is not None:
+            home[...] = result.numpy()
         return out
 
     def _checked_size(self, render_size: Any) -> tuple[int, int]:
         size = image_size(render_size, "render_size", 1, _native.MAX_RENDER_SIDE)
-        # Dividing by 3 and rounding down is allowed, as engines do that.
-        pairs = zip(size, self._output_size, strict=True)
-        if not all(output // _LARGEST_RATIO <= render <= output for render, output in pairs):
-            raise ValueError(
-                f"the output must be 1 to {_LARGEST_RATIO} times the render size along each axis, "
-                f"got {_spelled(size)} to {_spelled(self._output_size)}"
-            )
+        check_ratio(size, self._output_size)
         return size
 
     def _allocate(self, size: tuple[int, int]) -> dict[str, _native.Array]:
@@ -208,14 +202,10 @@ class Upscaler:
             raise ValueError(f"upscale: color must be {wanted}, got {list(shape)}")
         if size != self._size and not may_change:
             raise ValueError(
-                f"upscale: color is {_spelled(size)} and the render size is "
-                f"{_spelled(self._size)}; only a frame with reset=True may change it"
+                f"upscale: color is {spelled(size)} and the render size is "
+                f"{spelled(self._size)}; only a frame with reset=True may change it"
             )
         return (size if size == self._size else self._checked_size(size)), channels
-
-
-def _spelled(size: tuple[int, int]) -> str:
-    return f"{size[0]}x{size[1]}"
 
 
 def _checked_format(name: str, plane: str) -> pixels.Format:
@@ -228,20 +218,24 @@ def _checked_format(name: str, plane: str) -> pixels.Format:
     return found
 
 
-def _check_out(out: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> None:
-    where = device_of(out, "upscale: out")
-    if (tuple(out.shape), numpy_dtype(out.dtype), where) != (shape, dtype, device):
+def _unpack(packed: Tensor, kind: pixels.Format, plane: str, out: Tensor, stream: Stream) -> Tensor:
+    try:
+        return pixels.decode(packed, kind, plane, out=out, stream=stream)
+    except ValueError as error:
+        shape = f"[{out.shape[0]}, {out.shape[1] * kind.bytes}]"
         raise ValueError(
-            f"upscale: out must be {dtype} {list(shape)} on {device_name(device)}, "
-            f"got {out.dtype} {list(out.shape)} on {device_name(where)}"
+            f"upscale: {plane} must be {kind.name} as uint8 {shape} ({error})"
+        ) from None
+
+
+def _on_host(out: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A view of `out`. No kernel looks at it, so it is checked here, before the history moves."""
+    view = to_numpy(out) if device_of(out, "upscale: out") == CPU else None
+    if view is None or (view.shape, view.dtype) != (shape, dtype):
+        raise ValueError(
+            f"upscale: out must be {dtype} {list(shape)} on cpu, as color is there; "
+            f"got {out.dtype} {list(out.shape)}"
         )
-
-
-def _check_writable(out: Tensor, travels: bool) -> None:
-    """NumPy fills the `out` of a frame that travels, and `pixels.encode` any other."""
-    view = np.from_dlpack(out) if travels else out
-    if isinstance(view, np.ndarray) and not view.flags.writeable:
+    if not view.flags.writeable:
         raise ValueError("upscale: out is read-only")
-    strides = out.stride() if hasattr(out, "stride") else getattr(out, "strides", (1,))
-    if not travels and strides[-1] != 1:
-        raise ValueError("upscale: out must have contiguous rows")
+    return view

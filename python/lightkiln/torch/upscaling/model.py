@@ -86,6 +86,7 @@ class UpscalerModel(nn.Module):
         self.wide = nn.ModuleList(nn.Conv2d(inputs, WIDE, 3, padding=1) for inputs, _ in BLOCKS)
         self.narrow = nn.ModuleList(nn.Conv2d(WIDE, outputs, 1) for _, outputs in BLOCKS)
         self.filter = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(FILTER))
+        self.most_weight = 8.0  # of a pixel's history, as in the kernels
         self.reconstruct: Callable[..., Tensor] = reconstruct
         layers = self._layers()
         with torch.no_grad():
@@ -189,7 +190,8 @@ class UpscalerModel(nn.Module):
             result = self.reconstruct(
                 samples if ldr else compress(samples), guides, motions, memory.history, now, layers
             )
-        stored = result if ldr else torch.cat([result[:3] / HISTORY_GAIN, result[3:]])
+        colour = result[:3] if ldr else result[:3] / HISTORY_GAIN
+        stored = torch.cat([colour, result[3:].clamp(max=self.most_weight)])
         history = stored + (stored.half() - stored).detach()  # small updates are lost to float16
         state = guides[GUIDES:].permute(1, 2, 0)
         return Memory(history, state, candidates[0], jitter, exposure, frame + 1, memory.scale)

@@ -15,7 +15,6 @@ from torch.nn import functional
 PER_OCTAVE = 0.36 * math.log10(2)
 HISTORY_GAIN = 2.45
 BRIGHTEST = 32752.0
-MOST_WEIGHT = 256.0
 _TIE_BREAK = 0.006
 _SAME_MOTION = 0.2  # output pixels
 
@@ -95,7 +94,7 @@ def reconstruct(
     share = own_weight / total
     in_light = compress(torch.lerp(expand(prior), expand(own), share))
     colour = torch.where(now.ldr, torch.lerp(prior, own, share), in_light)
-    return torch.cat([colour, total.clamp(max=MOST_WEIGHT)[None]])
+    return torch.cat([colour, total[None]])
 
 
 def _centres(count: int, like: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ from lightkiln.upscaler.weights import Weights
 # other layers settle on it.
 _EMBEDDING_END = 0.7
 _DECAY = 0.05  # of all layers but the embedding; it keeps sums well within float16
+_MOST_WEIGHT = 256.0  # beyond any run's reach: docs/upscaler-model.md says why
 _REPORTS_PER_ROUND = 4
 
 
@@ -54,11 +55,13 @@ def train(
     given = None if sequences is None else [each.with_planes(torch.as_tensor) for each in sequences]
     if given is not None and (not given or folders):
         raise ValueError("train: give at least one sequence, or materials to render with; not both")
+    for sequence in given or ():
+        sequence.check()
 
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(recipe.seed)
         model = UpscalerModel() if start is None else UpscalerModel.load(start)
-    model.to(where)
+    model.to(where).most_weight = _MOST_WEIGHT
     for parameter in model.wide.parameters():
         if parameter.ndim == 4:  # as tokens are laid out
             parameter.data = parameter.contiguous(memory_format=torch.channels_last)
