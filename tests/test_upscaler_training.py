@@ -43,15 +43,18 @@ def pattern(shape):
     return (np.arange(np.prod(shape)) % 7 - 3).reshape(shape) / 256
 
 
-def test_training_improves_what_the_kernels_give(upscaling):
-    """On the CPU alone: a GPU would compile for a minute first."""
+def test_training_improves_what_the_kernels_give(upscaling, device, tmp_path):
+    """With a break in it. A GPU compiles for a minute first."""
     clip = rendered(3, 24, (24, 24), (48, 48))
-    recipe = replace(TINY, steps=50, unroll=3, round_steps=50, rate=5e-3)
+    recipe = replace(TINY, steps=50, unroll=3, round_steps=25, rate=5e-3)
+    options = {"recipe": recipe, "device": device, "checkpoint": tmp_path / "run"}
+    with pytest.raises(KeyboardInterrupt):
+        upscaling.train([clip], **options, progress=stop_at(30))
     before, after = (
-        score(clip, Upscaler((24, 24), (48, 48), device="cpu", weights=weights), flip=False).psnr
+        score(clip, Upscaler((24, 24), (48, 48), device=device, weights=weights), flip=False).psnr
         for weights in (
             upscaling.train([clip], recipe=replace(recipe, steps=1, rate=1e-9), device="cpu"),
-            upscaling.train([clip], recipe=recipe, device="cpu"),
+            upscaling.train([clip], **options, resume=True),
         )
     )
     assert after > before + 1

@@ -1,7 +1,9 @@
 /* The upscaler's last stage on the GPU. A warp owns 32 output pixels of a row. Each lane gathers
    its pixel and writes the perceptron's inputs to shared memory; the warp multiplies them as two
    fragments, and hands each lane its outputs the same way. It issues about 1,000 instructions a
-   pixel, beside which its 30 bytes count for little. */
+   pixel, beside which its 30 bytes count for little.
+
+   Spills are allowed: for sm_80, the LDR build needs two words more than its registers. */
 #include "upscaler/blend.h"
 #include "upscaler/mma.cuh"
 
