@@ -68,7 +68,7 @@ def test_kernels_follow_the_pytorch_model(play, torch, ldr, output_size):
     for frame, image in zip(frames, play(frames, sizes, ldr=ldr), strict=True):
         with torch.no_grad():
             memory = model(memory, **placed(frame, torch.tensor), ldr=ldr)
-        both = np.array([image, memory.color(ldr).numpy()], np.float64)
+        both = np.array([image, memory.color().numpy()], np.float64)
         toned = both if ldr else both / (1 / frame["exposure"] + both)
         errors.append(np.square(toned[0] - toned[1]).mean())
     assert -10 * np.log10(max(errors)) > 45

@@ -92,6 +92,25 @@ def test_a_resumed_run_ends_with_the_same_bits(upscaling, tmp_path):
     assert same(resumed, upscaling.train(recipe=TINY, device="cpu"))
 
 
+def test_resuming_needs_the_same_frames(upscaling, tmp_path):
+    clip = rendered(3, 24, (24, 24), (48, 48))
+    options = {"recipe": replace(TINY, steps=1), "device": "cpu", "checkpoint": tmp_path / "run"}
+    upscaling.train([clip], **options)
+    with pytest.raises(ValueError, match="other sequences"):
+        upscaling.train([replace(clip, motion=-clip.motion)], **options, resume=True)
+
+
+def test_the_model_names_what_it_cannot_take(upscaling, torch):
+    model, memory = upscaling.UpscalerModel(), upscaling.Memory.blank((5, 3), (10, 6))
+    color, rest = torch.ones(3, 5, 3), (torch.ones(3, 5), torch.zeros(3, 5, 2))
+    for wrong in (color.byte(), color[None], color[1:]):
+        with pytest.raises(ValueError, match=r"color must be floats \[3, 5, 3 or 4\]"):
+            model(memory, wrong, *rest)
+    for exposure in (None, "auto", 0):
+        with pytest.raises((TypeError, ValueError), match="UpscalerModel: exposure"):
+            model(memory, color, *rest, exposure=exposure)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_augmented_windows_keep_motion_jitter_and_truth_consistent(upscaling, torch, seed):
     """A ramp that slides, for which every plane can be told from any other."""

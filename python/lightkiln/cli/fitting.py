@@ -31,8 +31,8 @@ def print_summary(summary: dict[str, Any], line: str, as_json: bool) -> None:
 def check_output(output: Path, own_suffix: str) -> None:
     """Require a place to save to that cannot be one of a scene's files."""
     check_writable(output)
-    if output.exists() and (suffix := output.suffix.lower()) in (*IMAGE_SUFFIXES, ".json"):
-        victim = "a JSON file" if suffix == ".json" else "an image"
+    if output.exists() and (suffix := output.suffix.lower()) in (*IMAGE_SUFFIXES, ".json", ".npy"):
+        victim = {".json": "a JSON file", ".npy": "an array"}.get(suffix, "an image")
         raise ValueError(
             f"cannot write {output}: it would replace {victim}; choose a {own_suffix} name"
         )

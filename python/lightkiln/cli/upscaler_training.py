@@ -34,15 +34,18 @@ def train(
     start: Annotated[
         str | None, typer.Option(metavar=f"FILE|{_SHIPPED}", help="Weights to refine.")
     ] = None,
-    steps: int = Recipe.steps,
+    steps: Annotated[int, typer.Option(help="Updates of the weights.")] = Recipe.steps,
     rate: Annotated[float, typer.Option(help="The highest learning rate.")] = Recipe.rate,
     size: Annotated[int, typer.Option(help="The side of a step, in output pixels.")] = Recipe.size,
     unroll: Annotated[int, typer.Option(help="The frames of a step.")] = Recipe.unroll,
     clips: Annotated[int, typer.Option(help="How many sequences to generate.")] = Recipe.clips,
-    seed: int = Recipe.seed,
+    seed: Annotated[int, typer.Option(help="Of weights, scenes and their order.")] = Recipe.seed,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(help="Holds an unfinished run. By default the output's name + .checkpoint."),
+        typer.Option(
+            help=f"Saved every {Recipe.round_steps} steps. By default the output's name "
+            "+ .checkpoint."
+        ),
     ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint, with the same options.")

@@ -11,6 +11,7 @@ from lightkiln.container import Format, Header, Tensors
 from lightkiln.torch.upscaling.optimizer import Soap
 
 FORMAT = Format("lightkiln.upscaler-training", 1, "checkpoint of upscaler training")
+_CHECKSUMS = {"sequences": "sequences", "start": "weights at its start"}
 
 
 def _state(optimizers: dict[str, Soap]) -> dict[str, torch.Tensor]:
@@ -32,9 +33,13 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
     def build(header: Header, tensors: Tensors) -> int:
         for name, value in dict(header["request"]).items():
             if request.get(name) != value:
+                difference = (
+                    f"other {_CHECKSUMS[name]}"
+                    if name in _CHECKSUMS
+                    else f"{name}={value}, and this one has {request.get(name)}"
+                )
                 raise ValueError(
-                    f"it belongs to a run with {name}={value}, and this one has "
-                    f"{request.get(name)}; match that, or name another checkpoint"
+                    f"it belongs to a run with {difference}; match that, or name another checkpoint"
                 )
         for name, tensor in _state(optimizers).items():
             if tensors[name].shape != tensor.shape or not np.isfinite(tensors[name]).all():

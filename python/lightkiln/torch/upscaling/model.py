@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lightkiln.arguments import number
 from lightkiln.pixels import from_fp8
 from lightkiln.torch.rays import Device
 from lightkiln.torch.upscaler import InputStage
@@ -47,6 +48,7 @@ class Memory(NamedTuple):
     exposure: Tensor
     frame: Tensor  # how many frames have passed since the last reset
     scale: Tensor  # [2]: output pixels to a render pixel
+    ldr: Tensor
 
     @staticmethod
     def blank(
@@ -62,16 +64,17 @@ class Memory(NamedTuple):
             torch.ones((), device=device),
             torch.zeros((), dtype=torch.int32, device=device),
             torch.tensor([output_width / width, output_height / height], device=device),
+            torch.zeros((), dtype=torch.bool, device=device),
         )
 
-    def compressed(self, ldr: bool) -> Tensor:
+    def compressed(self) -> Tensor:
         """The last frame's exposed colour, [3, H', W']."""
-        return self.history[:3] * (1 if ldr else HISTORY_GAIN)
+        return self.history[:3] * torch.where(self.ldr, 1, HISTORY_GAIN)
 
-    def color(self, ldr: bool = False) -> Tensor:
+    def color(self) -> Tensor:
         """The last frame as `Upscaler` gives it, [H', W', 3]."""
-        image = self.compressed(ldr).permute(1, 2, 0)
-        return image if ldr else expand(image) / self.exposure
+        image = self.compressed().permute(1, 2, 0)
+        return image.where(self.ldr, expand(image) / self.exposure)
 
 
 class UpscalerModel(nn.Module):
@@ -146,7 +149,9 @@ class UpscalerModel(nn.Module):
         ldr: bool = False,
         reversed_depth: bool = False,
     ) -> Memory:
-        """Arguments are those of `Upscaler`, but alpha is ignored and exposure must be positive."""
+        """One frame as `Upscaler` takes it, but alpha is ignored, exposure is a positive number or
+        tensor, and another size needs a blank `Memory`."""
+        _check_frame(memory, color, exposure)
         device = color.device
         jitter = torch.as_tensor(jitter, dtype=torch.float32, device=device)
         exposure = torch.as_tensor(exposure, dtype=torch.float32, device=device)
@@ -194,7 +199,9 @@ class UpscalerModel(nn.Module):
         stored = torch.cat([colour, result[3:].clamp(max=self.most_weight)])
         history = stored + (stored.half() - stored).detach()  # small updates are lost to float16
         state = guides[GUIDES:].permute(1, 2, 0)
-        return Memory(history, state, candidates[0], jitter, exposure, frame + 1, memory.scale)
+        return Memory(
+            history, state, candidates[0], jitter, exposure, frame + 1, memory.scale, flag
+        )
 
     def _network(self, tokens: Tensor) -> Tensor:
         """[rows, columns, 64] to [12, 2·rows, 2·columns]."""
@@ -212,6 +219,18 @@ class UpscalerModel(nn.Module):
         middle = block(4, middle + doubled(coarse)).relu_()
         places = block(5, fine + doubled(middle)).view(2, 2, -1, *tokens.shape[:2])
         return places.permute(2, 3, 0, 4, 1).flatten(3, 4).flatten(1, 2)
+
+
+def _check_frame(memory: Memory, color: Tensor, exposure: Tensor | float) -> None:
+    """The input stage checks the other planes."""
+    height, width, _ = memory.state.shape
+    if color.shape not in ((height, width, 3), (height, width, 4)) or not color.is_floating_point():
+        raise ValueError(
+            f"UpscalerModel: color must be floats [{height}, {width}, 3 or 4] to fit the memory, "
+            f"got {color.dtype} {list(color.shape)}"
+        )
+    if not isinstance(exposure, Tensor):
+        number(exposure, "UpscalerModel: exposure", 1e-12, 1e12)
 
 
 def _first_embedding() -> Tensor:

@@ -3,7 +3,7 @@
 import os
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -70,7 +70,7 @@ def train(
         for name, parameter in model.named_parameters()
     }
     request = asdict(recipe) | {
-        "sequences": given and _checksum(to_numpy(each.color[0]) for each in given),
+        "sequences": given and _checksum(part for each in given for part in _parts(each)),
         "materials": [folder.name for folder in folders],
         "start": start and _checksum(start.tensors[name] for name in sorted(start.tensors)),
     }
@@ -125,6 +125,12 @@ def _update(
         assert optimizer.parameter.grad is not None
         optimizer.update(optimizer.parameter.grad, step, recipe.rate_at(step, end))
     return ~length.isfinite()
+
+
+def _parts(sequence: Sequence) -> Iterator[np.ndarray]:
+    yield from (sequence.jitter, sequence.exposure, sequence.reset)
+    for plane in (sequence.color, sequence.depth, sequence.motion, sequence.truth):
+        yield from map(to_numpy, plane)
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> int:

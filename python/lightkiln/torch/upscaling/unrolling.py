@@ -100,12 +100,12 @@ class Unroller:
         # Every frame's arguments need a gradient, so that all share one compilation.
         memory = memory._replace(history=memory.history.detach().requires_grad_())
         error = torch.zeros_like(memory.history[:3]).requires_grad_()
-        flag, terms = torch.full((), ldr, device=device), []
+        terms = []
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
             for *frame, truth in zip(*window, strict=True):
                 memory = self.model(memory, *frame, ldr=ldr)
                 each, error = self.losses(
-                    memory.compressed(ldr), truth, memory.exposure, error, flag
+                    memory.compressed(), truth, memory.exposure, error, memory.ldr
                 )
                 terms.append(each)
         spatial, temporal, mse = torch.stack(terms).unbind(1)
