@@ -136,6 +136,8 @@ def test_the_input_is_never_overwritten(run, folder, tmp_path):
     shutil.rmtree(folder / "truth")
     for output in (tmp_path / "link", tmp_path / "store", folder / "Truth"):
         assert_refused(run(folder, "-o", output), "where the input is read from")
+    save_sequence(tmp_path / "other", FRAMES)
+    assert_refused(run(folder, "-o", tmp_path / "other/color"), "input of another sequence")
 
 
 def test_check_says_what_to_write(check, folder):
@@ -147,6 +149,16 @@ def test_check_says_what_to_write(check, folder):
     declare(folder, **json.loads(f"{{{advice}}}"))
     summary = json.loads(check(folder, "--json").stdout)
     assert (summary["agrees"], summary["undecided"]) == (True, [])
+    np.testing.assert_array_equal(lk.upscaler.load_sequence(folder).motion, FRAMES.motion)
+
+
+def test_check_advises_no_signs_for_motion_in_output_pixels(check, folder):
+    refill(folder / "motion", 2 * FRAMES.motion)
+    summary = json.loads(check(folder, "--json").stdout)
+    assert (summary["agrees"], summary["write"]) == (False, None)
+    assert "a factor of 0.5" in check(folder).stdout
+    declare(folder, motion={"scale": 0.5})
+    assert json.loads(check(folder, "--json").stdout)["agrees"]
     np.testing.assert_array_equal(lk.upscaler.load_sequence(folder).motion, FRAMES.motion)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from clips import rendered
 from lightkiln.upscaler import Convention, rank_conventions
 from panning import as_rendered, panning
 
@@ -26,6 +27,31 @@ def test_the_true_convention_wins_alone(put, convention):
     errors = [each.error for each in ranking.candidates]
     assert errors == sorted(errors)
     assert "cannot tell" not in str(ranking)
+    assert ranking.misfit is None
+
+
+@pytest.mark.parametrize(
+    ("motion", "cause"),
+    [
+        (2 * MOVING.motion, "with a factor of 0.5"),
+        (-3 * MOVING.motion, "with a factor of 0.333"),
+        (MOVING.motion[..., ::-1], "with its axes swapped"),
+        (0 * MOVING.motion, "that the motion lacks"),
+        (np.nan * MOVING.motion, "that the motion lacks"),
+    ],
+    ids=["doubled", "tripled", "swapped", "zero", "NaN"],
+)
+def test_it_says_when_no_convention_fits(motion, cause):
+    text = str(rank_conventions(MOVING.color, motion, MOVING.jitter))
+    assert text.startswith("No convention fits")
+    assert text.endswith(f"{cause}.")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_true_motion_of_traced_scenes_fits(seed):
+    clip = rendered(seed, 4)
+    ranking = rank_conventions(clip.color, clip.motion, clip.jitter)
+    assert ranking.misfit is None
 
 
 def test_it_prints_how_to_convert():

@@ -23,6 +23,13 @@ def folder(tmp_path):
     return tmp_path / "shot"
 
 
+def write_channels(file, names):
+    """They hold 1, 2, 3 and so on."""
+    image = oiio.ImageBuf(np.full((32, 48, len(names)), range(1, len(names) + 1), np.float32))
+    image.specmod().channelnames = tuple(names)
+    assert image.write(str(file))
+
+
 def test_saving_loses_nothing(put, tmp_path):
     color = np.concatenate([FRAMES.color, FRAMES.color[..., :1] / 8], axis=-1)
     depth = np.where(FRAMES.depth > 1.9, np.inf, FRAMES.depth)
@@ -98,10 +105,80 @@ def test_integer_images(folder):
 @pytest.mark.parametrize("names", ["RG", "XY", "UV", "RGBA", "XYZ", "XYZW", "xyz"])
 @pytest.mark.parametrize("layer", ["", "Vector."])
 def test_motion_is_the_first_two_channels_by_name(folder, layer, names):
-    image = oiio.ImageBuf(np.full((32, 48, len(names)), [3, -4, 7, 0][: len(names)], np.float32))
-    image.specmod().channelnames = tuple(layer + name for name in names)
-    assert image.write(str(folder / "motion/0001.exr"))
-    assert (FrameFolder(folder)[1].motion == (3, -4)).all()
+    write_channels(folder / "motion/0001.exr", [layer + name for name in names])
+    assert (FrameFolder(folder)[1].motion == (1, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("plane", "names", "expected"),
+    [
+        ("color", "R G B Z", (1, 2, 3)),
+        ("color", "View.Combined.B View.Combined.G View.Combined.R", (3, 2, 1)),
+        ("color", "Y", (1, 1, 1)),
+        ("depth", "A Z", 2),
+        ("depth", "depth.Z A", 1),
+        ("depth", "A distance", 2),
+        ("depth", "R G B Z", 4),
+    ],
+)
+def test_colour_and_depth_are_chosen_by_name(folder, plane, names, expected):
+    for file in (folder / plane).iterdir():
+        write_channels(file, names.split())
+    assert (getattr(FrameFolder(folder)[1], plane) == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("plane", "names"),
+    [
+        ("color", "AO.R AO.G AO.B Combined.R Combined.G Combined.B"),
+        ("color", "X Y Z"),
+        ("depth", "R G B Normal.Z"),
+        ("motion", "R G B X Y"),
+    ],
+)
+def test_ambiguous_channels_are_listed(folder, plane, names):
+    write_channels(folder / plane / "0001.exr", names.split())
+    with pytest.raises(ValueError, match=f"not clear which of .*{names.split()[0]}.* the {plane}"):
+        FrameFolder(folder)[1]
+
+
+def test_signed_integers_are_refused(folder):
+    (folder / "motion/0001.exr").unlink()
+    assert oiio.ImageBuf(np.ones((32, 48, 3), np.int16)).write(str(folder / "motion/0001.tif"))
+    with pytest.raises(ValueError, match=r"0001\.tif: it holds int16"):
+        FrameFolder(folder)[1]
+
+
+def test_a_damaged_array_header_is_named(folder):
+    refill(folder / "color", FRAMES.color)
+    file = folder / "color/0001.npy"
+    file.write_bytes(file.read_bytes().replace(b"3), }", b"3 , }"))
+    with pytest.raises(ValueError, match=r"color/0001\.npy"):
+        FrameFolder(folder)[1]
+
+
+def test_ldr_floats_up_to_255_are_refused(folder):
+    refill(folder / "color", BYTES.astype(np.float32))
+    declare(folder, ldr=True)
+    with pytest.raises(ValueError, match="far above 1"):
+        FrameFolder(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "first"), [("f_{:04}.npy", -3), ("{}.npy", -1), ("shot-{}.npy", 9)]
+)
+def test_a_dash_is_a_sign_only_after_a_separator(folder, name, first):
+    for plane in PLANES:
+        refill(folder / plane, getattr(FRAMES, plane), name, first)
+    assert FrameFolder(folder).numbers == range(first, first + 3)
+    assert_array_equal(load_sequence(folder).color, FRAMES.color)
+
+
+def test_two_counters_must_agree(folder):
+    for number, phase in enumerate((1, 2, 0)):
+        (folder / f"color/000{number}.exr").rename(folder / f"color/f{number}_phase{phase}.exr")
+    with pytest.raises(ValueError, match="in different orders"):
+        FrameFolder(folder)
 
 
 @pytest.mark.parametrize("weights", [(1, 0), (1, 1, 1), (1, 0, 0), (1, 1, 1, 0.5)])

@@ -5,7 +5,7 @@ OpenImageIO is slow to load, so each function imports it when called.
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,12 @@ _PIXEL_TYPES = {
 }
 
 
+class StoredImage(NamedTuple):
+    pixels: NDArray[Any]
+    channels: tuple[str, ...]
+    type: str  # in the file, as OpenImageIO names it
+
+
 def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
     """Read an image as [H, W, C]: uint8 or uint16 where stored so, otherwise float32.
 
@@ -30,6 +36,11 @@ def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
     multiplied by alpha. Raises OSError if the file cannot be opened, and ValueError if it is
     not an image, is damaged, or exceeds `MAX_SIDE`.
     """
+    return read_stored_image(path).pixels
+
+
+def read_stored_image(path: str | os.PathLike[str]) -> StoredImage:
+    """What `read_image` gives, with how the file holds it."""
     import OpenImageIO as oiio
 
     path = Path(path)
@@ -55,7 +66,8 @@ def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
             raise ValueError(f"cannot read {path}: {_first_line(reader.geterror())}")
     finally:
         reader.close()
-    return pixels.reshape(spec.height, spec.width, spec.nchannels)
+    shape = spec.height, spec.width, spec.nchannels
+    return StoredImage(pixels.reshape(shape), tuple(spec.channelnames), stored)
 
 
 def write_image(path: str | os.PathLike[str], array: NDArray[Any]) -> None:

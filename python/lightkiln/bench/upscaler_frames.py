@@ -82,7 +82,7 @@ def on_cpu() -> Iterator[Figure]:
     step = _in_turn(Upscaler(*sizes, device="cpu"), frames)
     twin = ReferenceUpscaler(*sizes, load_weights().tensors, dither_table())
     turns, expected = iter(frames), []
-    slow = milliseconds_of(lambda: expected.append(twin(*map(np.asarray, next(turns)))), 2, "cpu")
+    slow = milliseconds_of(lambda: expected.append(twin(*next(turns))), 2, "cpu")
     for image in expected:
         _check(step(), image)
     yield from cpu_figures("upscaler.cpu_frame", step, min(slow), "320x180 to 640x360")

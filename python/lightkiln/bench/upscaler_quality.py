@@ -2,13 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from lightkiln.bench.results import Figure
 from lightkiln.bench.upscaler_mitsuba import mitsuba_sequences
-from lightkiln.bench.upscaler_scores import SCORED_FRAMES, classic_for, lanczos_for, mean_scores
+from lightkiln.bench.upscaler_scores import (
+    SCORED_FRAMES,
+    Method,
+    classic_for,
+    lanczos_for,
+    mean_scores,
+)
 from lightkiln.upscaler import Sequence, Upscaler
 from lightkiln.upscaler.scenes import render_sequence, texture_atlas
 
@@ -39,9 +45,13 @@ def figures(device: str, data: Path) -> Iterator[Figure]:
     def ours_for(clip: Sequence) -> Upscaler:
         return Upscaler(clip.render_size, clip.output_size, clip.ldr, clip.reversed_depth, device)
 
+    methods: dict[str, Callable[[Sequence], Method]] = {
+        "ours": ours_for,
+        "classic": classic_for,
+        "lanczos": lanczos_for,
+    }
     gains: dict[str, list[float]] = {"classic": [], "lanczos": []}
     for half, sequences in halves.items():
-        methods = {"ours": ours_for, "classic": classic_for, "lanczos": lanczos_for}
         scores = {name: mean_scores(sequences, method) for name, method in methods.items()}
         for name, each in scores.items():
             yield Figure(f"upscaler.{half}_{name}_db", each.psnr)

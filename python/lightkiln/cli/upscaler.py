@@ -22,7 +22,7 @@ from lightkiln.images import write_image
 from lightkiln.metrics import psnr
 from lightkiln.upscaler import FrameFolder
 from lightkiln.upscaler.display import tone_map
-from lightkiln.upscaler.listing import PLANES
+from lightkiln.upscaler.listing import PLANES, find_entry
 from lightkiln.upscaler.manifest import NAME, fields_for
 
 app = typer.Typer(help="Temporal upscaling of rendered frames.")
@@ -116,7 +116,7 @@ def check(folder: Folder, as_json: AsJson = False) -> None:
         resets=np.isin(indices, spread, invert=True),
     )
     declared = frames.manifest.convention
-    agrees = declared in ranking.plausible
+    agrees = declared in ranking.plausible and not ranking.misfit
     # What the frames leave open stays as it is declared.
     advised = min(ranking.plausible, key=declared.differences)
     if as_json:
@@ -124,8 +124,11 @@ def check(folder: Folder, as_json: AsJson = False) -> None:
             fields_for(each.convention) | {"error": each.error, "plausible": each.plausible}
             for each in ranking.candidates
         ]
-        verdict = {"agrees": agrees, "write": fields_for(advised), "undecided": ranking.undecided}
-        print_json(verdict | {"ranking": rows})
+        verdict = {"agrees": agrees, "write": None if ranking.misfit else fields_for(advised)}
+        doubts = {"undecided": ranking.undecided, "misfit": ranking.misfit}
+        print_json(verdict | doubts | {"ranking": rows})
+    elif ranking.misfit:
+        print(ranking, f'A factor can go in {NAME}, as "motion": {{"scale": ...}}.', sep="\n")
     elif agrees:
         print(ranking, f"Nothing in the frames contradicts {NAME}.", sep="\n")
     else:
@@ -167,6 +170,8 @@ def _check_output(output: Path, files: list[Path], frames: FrameFolder) -> None:
         or {file.resolve() for file in inputs} & {place / file.name for file in files}
     ):
         raise ValueError(f"cannot write to {output}: it is where the input is read from")
+    if place.name.lower() in PLANES[:-1] and place.is_dir() and find_entry(place.parent, NAME):
+        raise ValueError(f"cannot write to {output}: it holds the input of another sequence")
 
 
 def _quietly(read: Callable[[int], _Read], index: int) -> _Read:

@@ -16,6 +16,9 @@ _ROUNDING = 1e-3  # of the brightness, for colours of 8 bits
 # A rival loses by this share of the error and this many standard errors. Neighbouring samples are
 # correlated, so pure noise reaches five.
 _LEAST_LEAD, _LEAST_SIGMAS = 0.01, 6
+_FACTORS = 1, 1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3  # as between output and render pixels
+_MISFIT = 0.8  # other motion must leave less than this share of the best convention's error
+_SEARCH_STRIDE = 4  # the search for that motion takes one sample in so many
 
 
 class Convention(NamedTuple):
@@ -54,6 +57,7 @@ class Ranking:
     """Every convention, best first. Among the plausible ones, the plainest leads."""
 
     candidates: tuple[Candidate, ...]
+    misfit: str | None = None  # why no convention fits, if none does
 
     @property
     def best(self) -> Convention:
@@ -70,6 +74,8 @@ class Ranking:
         return tuple(name for name, values in columns if len(set(values)) > 1)
 
     def __repr__(self) -> str:
+        if self.misfit:
+            return f"No convention fits these frames: {self.misfit}."
         # Where the motion includes the jitter, the jitter's signs would only repeat a line.
         shown = [
             each
@@ -93,6 +99,18 @@ class _Samples(NamedTuple):
     brightness: NDArray[Any]  # [N]
     previous: NDArray[Any]  # [H, W]: the brightness of the frame before
     jitter_step: NDArray[Any]  # [2]: the previous jitter minus this one
+
+    def every(self, stride: int) -> "_Samples":
+        at, motion, brightness = (a[..., ::stride] for a in (self.at, self.motion, self.brightness))
+        return self._replace(at=at, motion=motion, brightness=brightness)
+
+
+class _Trial(NamedTuple):
+    """A change to the motion that is no convention, and what to say if it fits."""
+
+    reason: str
+    matrix: NDArray[Any]  # [2, 2]
+    shift: NDArray[Any]  # [2], in the motion's unit
 
 
 def rank_conventions(
@@ -145,13 +163,49 @@ def rank_conventions(
 
     flags, signs = (False, True), (1, -1)
     conventions = map(Convention._make, product(SPACES, flags, flags, flags, signs, signs))
-    errors = {each: np.concatenate([_errors(each, s) for s in batches]) for each in conventions}
+    errors = {each: _all_errors(each, batches) for each in conventions}
     least = min(errors.values(), key=_typical)
     candidates = [
         Candidate(each, _typical(error), not _is_worse(error, least))
         for each, error in errors.items()
     ]
-    return Ranking(tuple(sorted(candidates, key=_order)))
+    candidates.sort(key=_order)
+    return Ranking(tuple(candidates), _misfit(candidates[0].convention, least, batches))
+
+
+def _misfit(best: Convention, least: NDArray[np.float32], batches: list[_Samples]) -> str | None:
+    """Tries motion that no convention gives. Where that fits far better, the best convention only
+    makes up for one mistake with another."""
+    trials = []
+    for swapped, factor, *signs in product((False, True), _FACTORS, (1, -1), (1, -1)):
+        changes = ["its axes swapped"] * swapped + [f"a factor of {factor:.3g}"] * (factor != 1)
+        matrix = factor * np.diag(signs)[:: -1 if swapped else 1]
+        if changes:
+            reason = f"the motion fits them better with {' and '.join(changes)}"
+            trials.append(_Trial(reason, matrix, np.zeros(2)))
+    unit = motion_scale(batches[0].previous.shape[::-1], best.space, False, False)
+    for shift in product((-1, 0, 1), repeat=2):
+        trials.append(
+            _Trial("they move in a way that the motion lacks", np.eye(2), np.divide(shift, unit))
+        )
+
+    # The best convention's jitter may be part of its making up, so every reading is tried again.
+    readings = [best._replace(includes_jitter=True)] + [
+        best._replace(includes_jitter=False, jitter_x=x, jitter_y=y)
+        for x, y in product((1, -1), repeat=2)
+    ]
+
+    def errors(
+        trial: _Trial, reading: Convention, stride: int = _SEARCH_STRIDE
+    ) -> NDArray[np.float32]:
+        some = [each.every(stride) for each in batches]
+        moved = [s._replace(motion=trial.matrix @ s.motion + np.c_[trial.shift]) for s in some]
+        return _all_errors(reading, moved)
+
+    trial, reading = min(product(trials, readings), key=lambda pair: _typical(errors(*pair)))
+    found = errors(trial, reading, stride=1)
+    better = _typical(found) < _MISFIT * _typical(least) and _is_worse(least, found)
+    return trial.reason if better else None
 
 
 def _frames(values: Tensor) -> list[NDArray[Any]]:
@@ -179,6 +233,10 @@ def _bilinear(image: NDArray[np.float32], at: NDArray[Any]) -> NDArray[Any]:
     upper = image[y, x] * (1 - u) + image[y, x + 1] * u
     lower = image[y + 1, x] * (1 - u) + image[y + 1, x + 1] * u
     return np.asarray(upper * (1 - v) + lower * v)
+
+
+def _all_errors(convention: Convention, batches: list[_Samples]) -> NDArray[np.float32]:
+    return np.concatenate([_errors(convention, samples) for samples in batches])
 
 
 def _errors(convention: Convention, samples: _Samples) -> NDArray[np.float32]:

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.images import read_image, write_image
+from lightkiln.images import write_image
 from lightkiln.tensors import FLOAT, HALF, to_numpy
 from lightkiln.upscaler.frame import Pair
 from lightkiln.upscaler.listing import PLANES, find_entry, list_frames
 from lightkiln.upscaler.manifest import JITTER_ADVICE, NAME, read_manifest, write_manifest
 from lightkiln.upscaler.motion import convert_motion
+from lightkiln.upscaler.planes import read_plane
 from lightkiln.upscaler.sequence import Sequence
 
 _HALF_MAX = float(np.finfo(HALF).max)
+_FAR_PAST_WHITE = 4  # as are floats from 0 to 255
 
 
 class Frame(NamedTuple):
@@ -46,7 +48,7 @@ class FrameFolder:
         self.manifest = read_manifest(file, len(self))
         self.reversed_depth = self.manifest.reversed_depth
 
-        first = _read(self.files["color"][0])
+        first = read_plane(self.files["color"][0], "color")
         self.render_size, self.color_dtype, self._channels = (
             _size(first),
             first.dtype,
@@ -55,9 +57,11 @@ class FrameFolder:
         self.ldr = bool(self.manifest.ldr) or first.dtype != FLOAT
         if self.ldr and self.manifest.ldr is False:
             raise ValueError(f'cannot read {file}: "ldr" is false, but the colours are integers')
+        if self.ldr and first.dtype == FLOAT and (first > _FAR_PAST_WHITE).mean() > 0.5:
+            raise ValueError(f'cannot read {file}: "ldr" is true, but most colours are far above 1')
         self.output_size = self.manifest.output_size
         if self.output_size is None and "truth" in self.files:
-            self.output_size = _size(_read(self.files["truth"][0]))
+            self.output_size = _size(read_plane(self.files["truth"][0], "truth"))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -90,15 +94,16 @@ class FrameFolder:
         file, pixels = self._plane("motion", index)
         if pixels.shape[2] < 2:
             raise ValueError(f"cannot read {file}: motion needs two channels, and it has one")
+        scale = self.manifest.motion_scale
         if pixels.dtype == FLOAT:
-            return pixels[..., :2]
+            return np.asarray(scale * pixels[..., :2], FLOAT)
         if self.manifest.motion_range is None:
             raise ValueError(
                 f"cannot read {file}: it holds integers, so {NAME} must say what 0 and "
                 f'{np.iinfo(pixels.dtype).max} stand for, as in "motion": {{"range": [-1, 1]}}'
             )
         low, high = self.manifest.motion_range
-        return (low + (high - low) * _fractions(pixels[..., :2])).astype(FLOAT)
+        return np.asarray(scale * (low + (high - low) * _fractions(pixels[..., :2])), FLOAT)
 
     def _depth(self, index: int) -> NDArray[np.float32]:
         file, pixels = self._plane("depth", index)
@@ -127,7 +132,7 @@ class FrameFolder:
 
     def _plane(self, plane: str, index: int) -> tuple[Path, NDArray[Any]]:
         file = self.files[plane][index]
-        pixels = _read(file)
+        pixels = read_plane(file, plane)
         wanted = self.output_size if plane == "truth" else self.render_size
         if wanted and _size(pixels) != wanted:
             raise ValueError(
@@ -186,24 +191,6 @@ def save_sequence(folder: str | os.PathLike[str], sequence: Sequence) -> None:
             if plane == "motion":  # viewers would take the second of two channels for alpha
                 pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 1)])
             write_image(folder / plane / f"{index:04}.exr", pixels)
-
-
-def _read(file: Path) -> NDArray[Any]:
-    """uint8, uint16 or float32 [H, W, C]."""
-    if file.suffix.lower() != ".npy":
-        return read_image(file)
-    try:
-        array = np.lib.format.open_memmap(file, "r")  # which never unpickles
-    except ValueError as error:
-        raise ValueError(f"cannot read {file}: {error}") from None
-    floats = array.dtype.kind == "f"
-    if array.ndim not in (2, 3) or not array.size or not (floats or array.dtype.char in "BH"):
-        raise ValueError(
-            f"cannot read {file}: expected a non-empty uint8, uint16 or float [H, W] or "
-            f"[H, W, C], got {array.dtype} {list(array.shape)}"
-        )
-    with np.errstate(over="ignore"):
-        return np.atleast_3d(np.array(array, FLOAT if floats else array.dtype.char))
 
 
 def _size(pixels: NDArray[Any]) -> tuple[int, int]:

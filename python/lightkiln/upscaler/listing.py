@@ -6,6 +6,7 @@ from pathlib import Path
 
 PLANES = ("color", "depth", "motion", "truth")
 _SUFFIXES = (".exr", ".png", ".npy", ".tif", ".tiff")
+_NUMBER = re.compile("(?:(?<![^._])-)?[0-9]+")  # shot_-3 is negative, and shot-3 is not
 
 
 def find_entry(folder: Path, name: str) -> Path | None:
@@ -44,13 +45,13 @@ def list_frames(folder: Path) -> tuple[range, dict[str, list[Path]]]:
 
 def _by_number(folder: Path) -> dict[int, Path]:
     runs = {
-        file: [int(digits) for digits in reversed(re.findall("[0-9]+", file.stem))]
+        file: [int(digits) for digits in reversed(_NUMBER.findall(file.stem))]
         for file in sorted(folder.iterdir())
         if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
     }
     # The last number that changes from file to file is the frame's, as in shot2_0007_1080p.
-    columns = enumerate(zip(*runs.values(), strict=False))
-    place = next((index for index, column in columns if len(set(column)) > 1), 0)
+    columns = list(zip(*runs.values(), strict=False))
+    place = next((index for index, column in enumerate(columns) if len(set(column)) > 1), 0)
     if nameless := [file for file, numbers in runs.items() if not numbers]:
         raise ValueError(f"cannot read {nameless[0]}: its name has no frame number")
     files: dict[int, Path] = {}
@@ -59,5 +60,12 @@ def _by_number(folder: Path) -> dict[int, Path]:
         if (other := files.setdefault(number, file)) != file:
             raise ValueError(
                 f"cannot read {folder}: {other.name} and {file.name} are both frame {number}"
+            )
+    for column in columns[place + 1 :]:
+        rival = [number for _, number in sorted(zip(columns[place], column, strict=True))]
+        if rival != sorted(rival) == list(range(min(rival), min(rival) + len(rival))):
+            raise ValueError(
+                f"cannot read {folder}: names such as {next(iter(runs)).name} hold two numbers "
+                "that count the frames in different orders"
             )
     return files

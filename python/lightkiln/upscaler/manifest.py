@@ -65,6 +65,7 @@ _MOTION_FIELDS: dict[str, _Rule] = {
     "forward": _FLAG,
     "includes_jitter": _FLAG,
     "range": (_pair(_within(-LARGEST, LARGEST)), "[low, high]"),
+    "scale": (_within(1e-6, 1e6), "a positive number"),
 }
 
 
@@ -75,6 +76,7 @@ class Manifest:
     reset: NDArray[np.bool_]  # [T]
     convention: Convention
     motion_range: list[float] | None  # what 0 and the largest integer of a motion image stand for
+    motion_scale: float
     ldr: bool | None  # None leaves it to the images
     reversed_depth: bool
     loops: bool
@@ -139,6 +141,7 @@ def _parse(fields: Any, count: int) -> Manifest:
                 raise ValueError(f"{name} has {len(entries)} entries, and there are {count} frames")
 
     motion_range, size = motion.pop("range", None), fields.get("output_size")
+    motion_scale = motion.pop("scale", 1)
     sign_x, sign_y = map(int, fields.get("jitter_sign", (1, 1)))
     exposure = np.full(count, fields.get("exposure", 1), np.float32)
     return Manifest(
@@ -147,6 +150,7 @@ def _parse(fields: Any, count: int) -> Manifest:
         reset=np.full(count, fields.get("reset", False)),
         convention=Convention(**motion, jitter_x=sign_x, jitter_y=sign_y),
         motion_range=motion_range,
+        motion_scale=motion_scale,
         ldr=fields.get("ldr"),
         reversed_depth=fields.get("reversed_depth", False),
         loops=fields.get("loops", False),

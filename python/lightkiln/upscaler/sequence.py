@@ -46,7 +46,10 @@ class Sequence:
         }.items():
             if (found := tuple(getattr(self, name).shape)) != shape:
                 raise ValueError(f"{title}: {name} must be {list(shape)}, got {list(found)}")
-        check_ratio(self.render_size, self.output_size)
+        try:
+            check_ratio(self.render_size, self.output_size)
+        except ValueError as error:
+            raise ValueError(f"{title}: {error}") from None
         if not (np.isfinite(self.exposure) & (self.exposure > 0)).all():
             raise ValueError(f"{title}: exposure must be positive and finite")
         if not (np.abs(self.jitter) <= 1).all():
