@@ -152,7 +152,7 @@ BAD_FRAMES = {
     "too small": ({"color": zeros(4, 4, 3), "reset": True}, ValueError, "1 to 3 times"),
     "only colour resized": ({"color": zeros(30, 40, 3), "reset": True}, ValueError, "depth must"),
     "far jitter": ({"jitter": (0, 1.5)}, ValueError, "jitter must be within"),
-    "NaN jitter": ({"jitter": (np.nan, 0)}, ValueError, "jitter"),
+    "NaN jitter": ({"jitter": (np.nan, 0)}, ValueError, "jitter must be finite, got nan"),
     "long jitter": ({"jitter": (0, 0, 0)}, (TypeError, ValueError), "jitter"),
     "negative exposure": ({"exposure": -1}, ValueError, "exposure"),
     "infinite exposure": ({"exposure": np.inf}, ValueError, "exposure"),

@@ -207,13 +207,13 @@ def test_pytorch_tensors_and_cameras(torch, device):
     [
         ({"depth": np.ones((WIDTH, HEIGHT), np.float32)}, r"H=23, W=37 \(from camera\)"),
         ({"previous_camera": np.eye(4)}, "previous_camera must be a Camera"),
-        ({"jitter": (np.nan, 0)}, "jitter must be from"),
+        ({"jitter": (np.nan, 0)}, "jitter must be finite"),
         ({"kind": "linear"}, "kind must be one of"),
         ({"near": 1, "far": 2}, "go with kind='buffer'"),
         ({"kind": "buffer", "near": 1}, "needs near and far"),
         ({"kind": "buffer", "near": 0, "far": 1}, "near must be from"),
         ({"kind": "buffer", "near": 2, "far": 1}, "far must be beyond near"),
-        ({"kind": "buffer", "near": 0, "far": np.inf, "camera": flat(NOW)}, "far must be from"),
+        ({"kind": "buffer", "near": 0, "far": np.inf, "camera": flat(NOW)}, "far must be finite"),
     ],
 )
 def test_bad_depth_arguments(options, message):

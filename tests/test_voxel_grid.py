@@ -310,7 +310,7 @@ def test_a_link_spoiled_afterwards_reads_as_empty():
         ({"sh": SH[1:]}, ValueError, "with M=700 (from density), got float32 [699, 27]"),
         ({"sh": SH[:, :6].copy()}, ValueError, "sh must have 3, 12 or 27 columns, got 6"),
         ({"center": (0, 0)}, ValueError, "center must be 3 numbers"),
-        ({"center": np.nan}, ValueError, "center must be from"),
+        ({"center": np.nan}, ValueError, "center must be finite"),
         ({"radius": (1, 0, 1)}, ValueError, "radius must be from"),
         ({"options": {}}, TypeError, "Grid: options must be an Options"),
     ],
@@ -359,7 +359,7 @@ BAD_VALUES = {
     "render_rays_backward: target must be": (
         lambda grid: voxels.render_rays_backward(grid, *RAYS, SEEN, target=zeros(4))
     ),
-    "beta must be from": lambda grid: voxels.render_rays_backward(grid, *RAYS, SEEN, beta=np.nan),
+    "beta must be finite": lambda grid: voxels.render_rays_backward(grid, *RAYS, SEEN, beta=np.nan),
     "out.origins and out.directions must be given together": (
         lambda grid: voxels.render_rays_backward(
             grid, *RAYS, SEEN, out=voxels.Gradients(origins=zeros(4, 3))
@@ -372,7 +372,7 @@ BAD_VALUES = {
         lambda _: voxels.rmsprop(*zeros(3, 4, 2), zeros(5, dtype=bool), rate=1)
     ),
     "three sides from 2": lambda grid: voxels.resample(grid, 1, threshold=1),
-    "threshold must be from": lambda grid: voxels.prune(grid, threshold=np.nan),
+    "threshold must be finite": lambda grid: voxels.prune(grid, threshold=np.nan),
     "max_rows must be at least 1": lambda grid: voxels.prune(grid, threshold=1, max_rows=0),
 }
 BAD_TYPES = {

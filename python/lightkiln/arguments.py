@@ -13,7 +13,9 @@ def number(value: Any, name: str, least: float = -LARGEST, most: float = LARGEST
         raise TypeError(f"{name} must be a number, got {value!r}")
     value = value.item() if hasattr(value, "item") else value
     if not least <= float(value) <= most:
-        raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value}")
+        unbounded = most == LARGEST and not math.isfinite(value)
+        limit = "finite" if unbounded else f"from {least:g} to {most:g}"
+        raise ValueError(f"{name} must be {limit}, got {value}")
     return float(value)
 
 
