@@ -40,6 +40,16 @@ class Map:
     count: int  # 1 to 4
     srgb: bool = False  # whether the values, alpha aside, are sRGB-encoded
     source: str = ""  # the file's name, without its folder
+    bc_format: str = ""  # the block format that a manifest asks for, "BC1" to "BC7"
+
+
+@dataclass(frozen=True)
+class SuppliedMip:
+    """One map's image of a level past 0, which replaces the generated one."""
+
+    level: int
+    first: int  # first channel
+    pixels: NDArray[Any]  # [max(1, H >> level), max(1, W >> level), count], in the texels' type
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,8 @@ class Material:
     maps: tuple[Map, ...]
     alpha_channel: int | None  # the opacity map, or else the colour map's alpha
     notes: tuple[str, ...]  # files skipped and maps resampled
+    mips: tuple[SuppliedMip, ...] = ()
+    channel_weights: tuple[float, ...] | None = None  # in the loss, from a manifest
 
     def describe(self) -> str:
         """Which file was taken for what, one line per map, then the notes."""

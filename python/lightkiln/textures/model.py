@@ -1,7 +1,7 @@
 """Everything that a compressed texture consists of, on the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,14 +39,12 @@ class Labels:
         if len(self.channels) != count or not all(isinstance(name, str) for name in self.channels):
             raise ValueError(f"channels must be {count} names, got {self.channels}")
         for entry in self.maps:
-            kinds = tuple(
-                map(type, (entry.name, entry.first, entry.count, entry.srgb, entry.source))
-            )
-            if kinds != (str, int, int, bool, str) or not 1 <= entry.count <= MAX_MAP_CHANNELS:
+            kinds = tuple(map(type, astuple(entry)))
+            if kinds != (str, int, int, bool, str, str) or not 1 <= entry.count <= MAX_MAP_CHANNELS:
                 raise ValueError(f"a map is malformed: {entry}")
         covered = sorted(entry.first + at for entry in self.maps for at in range(entry.count))
-        if covered != list(range(count)):
-            raise ValueError(f"maps must cover each of {count} channels once, got {covered}")
+        if not covered or covered != sorted(set(covered) & set(range(count))):
+            raise ValueError(f"maps must lie apart within {count} channels, got {covered}")
         alpha = self.alpha_channel
         if alpha is not None and not (type(alpha) is int and 0 <= alpha < count):
             raise ValueError(f"alpha_channel must be from 0 to {count - 1}, got {alpha!r}")
