@@ -4,6 +4,8 @@ Step numbers are those of docs/texture-model.md. Nothing is rounded on the way t
 caller that wants a device's float16 taps or weights passes them in already rounded.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,47 +17,70 @@ from lightkiln.reference.fp8 import from_e4m3
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-FINE_CELL = 4  # texels along a cell's side
-COARSE_CELL = 8
 FINE_INPUTS = 48
 COARSE_INPUTS = 16
 CORNERS = ((0, 0), (1, 0), (0, 1), (1, 1))  # (column, row) offsets from the cell
+FLOAT16_MAX = 65504.0
+SRGB_KNEE = 0.04045  # the encoded value at which the curve's straight piece ends
 
 
 @dataclass(frozen=True)
 class Model:
-    """One level of a texture of W x H texels and C channels.
+    """A texture of W x H texels, C channels and L levels.
 
     Attributes:
         size: (W, H).
-        fine: Packed uint8 codes [ceil(H/4), ceil(W/4), F/2], or float values [.., .., F].
-        coarse: Packed uint8 codes [ceil(H/8), ceil(W/8), G/2], or float values [.., .., G].
-        taps: [16, 4, 48], by position in the cell, corner and network input.
+        cell: Texels along the side of a fine cell at level 0, 4 or 2.
+        features: (F, G) of each pair of grids.
+        latents: All grids end to end, as packed uint8 codes [N/2] or float values [N].
+        taps: [P, 4, 48], by level and position in the cell, corner and network input.
+        offsets: [L - 1, 64], so [0, 64] without mips.
         weights: [144, 64], a row per neuron: floats, int8, or uint8 holding FP8.
         weight_scales: [144], the factor from a row's stored weights to its real ones.
         biases: [144].
         ranges: [C, 4], the scale, bias, low and high of each channel.
+        hdr: The numbers of the HDR channels.
+        srgb: The numbers of the sRGB channels.
     """
 
     size: tuple[int, int]
-    fine: NDArray[Any]
-    coarse: NDArray[Any]
+    cell: int
+    features: tuple[tuple[int, int], ...]
+    latents: NDArray[Any]
     taps: NDArray[Any]
+    offsets: NDArray[Any]
     weights: NDArray[Any]
     weight_scales: NDArray[Any]
     biases: NDArray[Any]
     ranges: NDArray[Any]
+    hdr: tuple[int, ...] = ()
+    srgb: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_model(self)
+
+    @property
+    def levels(self) -> int:
+        return len(self.offsets) + 1
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """Gradients for the unpacked latent values, the taps, the real weights and the biases."""
+    """Gradients for the unpacked latent values [N], taps, offsets, real weights and biases."""
 
-    fine: Floats
-    coarse: Floats
+    latents: Floats
     taps: Floats
+    offsets: Floats
     weights: Floats
     biases: Floats
+
+    def __add__(self, other: "Gradients") -> "Gradients":
+        return Gradients(**{name: own + getattr(other, name) for name, own in vars(self).items()})
+
+
+def level_size(size: tuple[int, int], level: int) -> tuple[int, int]:
+    """The (width, height) of a level of a texture whose level 0 has `size`."""
+    return max(1, size[0] >> level), max(1, size[1] >> level)
 
 
 def unpack_latents(grid: NDArray[Any]) -> Floats:
@@ -79,40 +104,92 @@ def to_unit(texels: NDArray[Any]) -> Floats:
     return texels.astype(np.float64) / np.iinfo(texels.dtype).max
 
 
-def network_output(model: Model) -> Floats:
+def hdr_encode(x: ArrayLike) -> Floats:
+    """An HDR channel's values as they are fitted."""
+    x = np.asarray(x, np.float64)
+    return np.asarray(np.sign(x) * np.log2(1 + 4 * np.abs(x)))
+
+
+def hdr_decode(v: ArrayLike) -> Floats:
+    """An HDR channel's values from fitted ones (step 6)."""
+    v = np.asarray(v, np.float64)
+    with np.errstate(over="ignore"):
+        return np.asarray(np.sign(v) * np.minimum((np.exp2(np.abs(v)) - 1) / 4, FLOAT16_MAX))
+
+
+def next_mip(texels: NDArray[Any], srgb: Sequence[int] = ()) -> NDArray[Any]:
+    """The generated level below `texels` [H, W, C], in their type. Ties round to even."""
+    height, width, _ = texels.shape
+    y, x = np.indices(level_size((width, height), 1)[::-1])
+    blocks = np.stack(
+        [
+            texels[np.minimum(2 * y + down, height - 1), np.minimum(2 * x + right, width - 1)]
+            for right, down in CORNERS
+        ]
+    )
+    # Integers are averaged as they are, not as fractions, so that ties are exact. So are the
+    # blocks of an sRGB channel that lie wholly on the curve's straight piece.
+    mean = blocks.astype(np.float64).mean(axis=0)
+    white = np.iinfo(texels.dtype).max if texels.dtype.kind == "u" else 1
+    for c in srgb:
+        unit = to_unit(blocks[..., c])
+        curved = white * _srgb_encode(_srgb_decode(unit).mean(axis=0))
+        mean[..., c] = np.where(unit.max(axis=0) <= SRGB_KNEE, mean[..., c], curved)
+    return np.asarray(np.rint(mean) if texels.dtype.kind == "u" else mean, texels.dtype)
+
+
+def network_output(model: Model, level: int = 0) -> Floats:
     """The network's output [H, W, C] (steps 1 to 4), NaNs and infinities included."""
     # Step 5 gives non-finite outputs a meaning, so they are no cause for a warning.
     with np.errstate(invalid="ignore", over="ignore"):
         first, second, last = _layers(model)
-        hidden = _hard_gelu(first.apply(_network_input(model)))
+        hidden = _hard_gelu(first.apply(_network_input(model, level)))
         hidden = _hard_gelu(second.apply(hidden))
         return last.apply(hidden)
 
 
-def kink_distance(model: Model) -> Floats:
+def kink_distance(model: Model, level: int = 0) -> Floats:
     """[H, W]: how near any hidden sum comes to +-1.5, where hardGELU's slope jumps by 1/2."""
     first, second, _ = _layers(model)
-    first_sums = first.apply(_network_input(model))
+    first_sums = first.apply(_network_input(model, level))
     sums = np.concatenate([first_sums, second.apply(_hard_gelu(first_sums))], axis=-1)
     return np.asarray(np.abs(np.abs(sums) - 1.5).min(axis=-1))
 
 
-def decode(model: Model, dtype: DTypeLike) -> NDArray[Any]:
-    """The texels [H, W, C] (steps 1 to 6) as uint8, uint16, float16, float32 or float64."""
+def decode(model: Model, dtype: DTypeLike, level: int = 0, linear: bool = False) -> NDArray[Any]:
+    """The texels [H, W, C] (steps 1 to 7) as uint8, uint16, float16, float32 or float64."""
     dtype = np.dtype(dtype)
     if dtype not in (np.uint8, np.uint16, np.float16, np.float32, np.float64):
         raise ValueError(
             f"decode: dtype must be uint8, uint16, float16, float32 or float64, got {dtype}"
         )
-    scale, bias, low, high = model.ranges.astype(np.float64).T
-    output = network_output(model)
-    output = np.where(np.isfinite(output), output, 0.0)
-    value: Floats = np.clip(output * scale + bias, low, high)
+    value = _clamped_value(model, network_output(model, level))
+    for c in model.hdr:
+        value[..., c] = hdr_decode(value[..., c])
+    for c in model.srgb if linear else ():
+        value[..., c] = _srgb_decode(value[..., c])
     if dtype.kind == "u":
         value = np.rint(np.clip(value, 0, 1) * np.iinfo(dtype.name).max)
     elif dtype == np.float16:
-        value = np.clip(value, -65504, 65504)
+        value = np.clip(value, -FLOAT16_MAX, FLOAT16_MAX)
     return value.astype(dtype)
+
+
+def decode_slope(model: Model, level: int = 0, linear: bool = False) -> Floats:
+    """The derivative [H, W, C] of steps 5 and 6 by the network's output.
+
+    It passes straight through the clamp of step 5, and takes the slope of step 6 at the clamped
+    value. It is 0 where an output is not finite or an HDR value has reached its limit.
+    """
+    output = network_output(model, level)
+    value = _clamped_value(model, output)
+    slope = np.where(np.isfinite(output), model.ranges[:, 0].astype(np.float64), 0.0)
+    for c in model.hdr:
+        magnitude = np.abs(hdr_decode(value[..., c]))
+        slope[..., c] *= np.where(magnitude < FLOAT16_MAX, math.log(2) * (magnitude + 0.25), 0.0)
+    for c in model.srgb if linear else ():
+        slope[..., c] *= _srgb_decode_slope(value[..., c])
+    return slope
 
 
 def mean_squared_error(
@@ -121,6 +198,7 @@ def mean_squared_error(
     *,
     valid: ArrayLike | None = None,
     mask_channel: int | None = None,
+    hdr: Sequence[int] = (),
 ) -> Floats:
     """Each channel's squared error divided by W * H, [C].
 
@@ -129,17 +207,18 @@ def mean_squared_error(
         source: Texels [H, W, C], not necessarily of the same type.
         valid: A bool per channel. The error of a channel that is not valid is 0.
         mask_channel: The alpha channel, if masked texels are ignored.
+        hdr: The channels whose values x count as x / (1 + |x|).
     """
     _check_shape("mean_squared_error: source", source, image.shape)
     counted = _unmasked(source, mask_channel)
     if valid is not None:
         counted &= np.asarray(valid, bool)
-    error = np.where(counted, to_unit(image) - to_unit(source), 0.0)
+    error = np.where(counted, _compared(image, hdr) - _compared(source, hdr), 0.0)
     return np.asarray(np.mean(error**2, axis=(0, 1)))
 
 
 def training_error(
-    model: Model, source: NDArray[Any], *, mask_channel: int | None = None
+    model: Model, source: NDArray[Any], level: int = 0, *, mask_channel: int | None = None
 ) -> Floats:
     """The error e [H, W, C] of the training loss; gain * e is the gradient at the output.
 
@@ -147,10 +226,11 @@ def training_error(
 
     Args:
         model: The model in training.
-        source: Texels [H, W, C].
+        source: The level's texels [H, W, C], with HDR channels already through `hdr_encode`.
+        level: The level they belong to.
         mask_channel: The alpha channel, if masked texels are ignored.
     """
-    output = network_output(model)
+    output = network_output(model, level)
     _check_shape("training_error: source", source, output.shape)
     scale, bias, low, high = model.ranges.astype(np.float64).T
     target = to_unit(source)
@@ -159,12 +239,12 @@ def training_error(
     return np.where(_unmasked(source, mask_channel) & ~clamped, error, 0.0)
 
 
-def backward(model: Model, output_gradient: NDArray[Any]) -> Gradients:
-    """The gradients of sum(output_gradient * network_output(model)); both are [H, W, C]."""
-    width, height = model.size
+def backward(model: Model, output_gradient: NDArray[Any], level: int = 0) -> Gradients:
+    """The gradients of sum(output_gradient * network_output(model, level)); both are [H, W, C]."""
+    inputs = _network_input(model, level)
+    height, width, _ = inputs.shape
     _check_shape("backward: output_gradient", output_gradient, (height, width, len(model.ranges)))
     first, second, last = _layers(model)
-    inputs = _network_input(model)
     first_sums = first.apply(inputs)
     second_sums = second.apply(_hard_gelu(first_sums))
 
@@ -183,15 +263,48 @@ def backward(model: Model, output_gradient: NDArray[Any]) -> Gradients:
         d_weights[layer.rows] = np.einsum("yxo,yxi->oi", d_sums, layer_inputs)
         d_biases[layer.rows] = d_sums.sum(axis=(0, 1))
 
-    fine, coarse = _interpolations(model)
+    fine, coarse = _interpolations(model, level)
     d_fine_inputs, d_coarse_inputs = np.split(d_inputs, [FINE_INPUTS], axis=-1)
-    return Gradients(
-        fine=fine.grid_gradient(d_fine_inputs),
-        coarse=coarse.grid_gradient(d_coarse_inputs),
-        taps=fine.taps_gradient(d_fine_inputs),
-        weights=d_weights,
-        biases=d_biases,
-    )
+    pair, _, tap_rows = _place(model, level)
+    d_grids = [np.zeros(shape) for shape in _grid_shapes(model)]
+    d_grids[2 * pair] = fine.grid_gradient(d_fine_inputs)
+    d_grids[2 * pair + 1] = coarse.grid_gradient(d_coarse_inputs)
+    d_taps = np.zeros(model.taps.shape)
+    d_taps[tap_rows] = fine.taps_gradient(d_fine_inputs)
+    d_offsets = np.zeros(model.offsets.shape)
+    if level > 0:
+        d_offsets[level - 1] = d_inputs.sum(axis=(0, 1))
+    d_latents = np.concatenate([d_grid.ravel() for d_grid in d_grids])
+    return Gradients(d_latents, d_taps, d_offsets, d_weights, d_biases)
+
+
+def _pairs(model: Model) -> list[tuple[int, int]]:
+    """The first level of each pair, and its cell there."""
+    second_pair = 3 if model.cell == 4 else 2
+    return [(0, model.cell)] + [(level, 2) for level in range(second_pair, model.levels, 2)]
+
+
+def _grid_shapes(model: Model) -> list[tuple[int, int, int]]:
+    """The [rows, columns, features] of every grid, in the order of `latents`."""
+    shapes = []
+    for (level, cell), features in zip(_pairs(model), model.features, strict=True):
+        width, height = level_size(model.size, level)
+        for side, count in zip((cell, 2 * cell), features, strict=True):
+            shapes.append((math.ceil(height / side), math.ceil(width / side), count))
+    return shapes
+
+
+def _place(model: Model, level: int) -> tuple[int, int, slice]:
+    """A level's pair, its cell and its rows of `taps`."""
+    if not 0 <= level < model.levels:
+        raise ValueError(f"level must be from 0 to {model.levels - 1}, got {level}")
+    pairs = [(start, cell) for start, cell in _pairs(model) if start <= level]
+    start, cell = pairs[-1]
+    row = 0 if start == 0 else len(model.taps) - 5
+    for _ in range(start, level):
+        row += cell**2
+        cell //= 2
+    return len(pairs) - 1, cell, slice(row, row + cell**2)
 
 
 @dataclass(frozen=True)
@@ -235,31 +348,34 @@ class _Interpolation:
         return d_taps
 
 
-def _bilinear_taps() -> Floats:
-    """Step 3 as a fixed table of taps, [64, 4, 16]."""
-    taps = np.empty((COARSE_CELL**2, 4, COARSE_INPUTS))
-    for y, x in np.ndindex(COARSE_CELL, COARSE_CELL):
-        u, v = (x + 0.5) / COARSE_CELL, (y + 0.5) / COARSE_CELL
+def _bilinear_taps(cell: int) -> Floats:
+    """Step 3 as a fixed table of taps, [cell * cell, 4, 16]."""
+    taps = np.empty((cell**2, 4, COARSE_INPUTS))
+    for y, x in np.ndindex(cell, cell):
+        u, v = (x + 0.5) / cell, (y + 0.5) / cell
         for c, (right, down) in enumerate(CORNERS):
-            taps[COARSE_CELL * y + x, c] = (u if right else 1 - u) * (v if down else 1 - v)
+            taps[cell * y + x, c] = (u if right else 1 - u) * (v if down else 1 - v)
     return taps
 
 
-def _interpolations(model: Model) -> tuple[_Interpolation, _Interpolation]:
-    width, height = model.size
-    fine, coarse = unpack_latents(model.fine), unpack_latents(model.coarse)
-    # Wrapping would let a grid of the wrong size, or a transposed one, pass unnoticed.
-    for name, grid, cell in (("fine", fine, FINE_CELL), ("coarse", coarse, COARSE_CELL)):
-        _check_shape(name, grid, (-(-height // cell), -(-width // cell), grid.shape[-1]))
+def _interpolations(model: Model, level: int) -> tuple[_Interpolation, _Interpolation]:
+    pair, cell, tap_rows = _place(model, level)
+    shapes = _grid_shapes(model)
+    parts = np.split(unpack_latents(model.latents), np.cumsum([math.prod(s) for s in shapes[:-1]]))
+    fine, coarse = (parts[i].reshape(shapes[i]) for i in (2 * pair, 2 * pair + 1))
+    size = level_size(model.size, level)
     return (
-        _Interpolation(model.size, FINE_CELL, fine, model.taps.astype(np.float64)),
-        _Interpolation(model.size, COARSE_CELL, coarse, _bilinear_taps()),
+        _Interpolation(size, cell, fine, model.taps[tap_rows].astype(np.float64)),
+        _Interpolation(size, 2 * cell, coarse, _bilinear_taps(2 * cell)),
     )
 
 
-def _network_input(model: Model) -> Floats:
-    fine, coarse = _interpolations(model)
-    return np.concatenate([fine.apply(), coarse.apply()], axis=-1)
+def _network_input(model: Model, level: int) -> Floats:
+    fine, coarse = _interpolations(model, level)
+    inputs = np.concatenate([fine.apply(), coarse.apply()], axis=-1)
+    if level > 0:
+        inputs += model.offsets[level - 1]
+    return inputs
 
 
 @dataclass(frozen=True)
@@ -289,6 +405,33 @@ def _hard_gelu_slope(v: Floats) -> Floats:
     return np.select([v <= -1.5, v >= 1.5], [0.0, 1.0], 2 * v / 3 + 0.5)
 
 
+def _clamped_value(model: Model, output: Floats) -> Floats:
+    """Step 5."""
+    scale, bias, low, high = model.ranges.astype(np.float64).T
+    return np.asarray(np.clip(np.where(np.isfinite(output), output, 0.0) * scale + bias, low, high))
+
+
+def _srgb_decode(v: Floats) -> Floats:
+    return np.where(v <= SRGB_KNEE, v / 12.92, (np.abs(v + 0.055) / 1.055) ** 2.4)
+
+
+def _srgb_decode_slope(v: Floats) -> Floats:
+    return np.where(v <= SRGB_KNEE, 1 / 12.92, 2.4 / 1.055 * (np.abs(v + 0.055) / 1.055) ** 1.4)
+
+
+def _srgb_encode(x: Floats) -> Floats:
+    return np.where(x <= SRGB_KNEE / 12.92, x * 12.92, 1.055 * np.abs(x) ** (1 / 2.4) - 0.055)
+
+
+def _compared(texels: NDArray[Any], hdr: Sequence[int]) -> Floats:
+    """Texels as they count in the mean squared error."""
+    values = to_unit(texels).copy()
+    for c in hdr:
+        x = np.clip(values[..., c], -FLOAT16_MAX, FLOAT16_MAX)
+        values[..., c] = x / (1 + np.abs(x))
+    return values
+
+
 def _unmasked(source: NDArray[Any], mask_channel: int | None) -> NDArray[np.bool_]:
     """False for the other channels of each texel whose alpha is 0, [H, W, C]."""
     unmasked = np.ones(source.shape, bool)
@@ -298,6 +441,40 @@ def _unmasked(source: NDArray[Any], mask_channel: int | None) -> NDArray[np.bool
     return unmasked
 
 
-def _check_shape(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
-    if array.shape != shape:
-        raise ValueError(f"{name} must be {list(shape)}, got {list(array.shape)}")
+def _check_model(model: Model) -> None:
+    if min(model.size) < 1:
+        raise ValueError(f"size must be positive, got {model.size}")
+    if model.cell not in (2, 4):
+        raise ValueError(f"cell must be 2 or 4, got {model.cell}")
+    _check_shape("offsets", model.offsets, (0, 64), (int(math.log2(max(model.size))), 64))
+    pairs = len(_pairs(model))
+    if len(model.features) != pairs or not all(
+        fine in range(2, FINE_INPUTS + 1, 2) and coarse in range(2, COARSE_INPUTS + 1, 2)
+        for fine, coarse in model.features
+    ):
+        raise ValueError(
+            f"features must be {pairs} of (F, G), even and from 2 to (48, 16), got {model.features}"
+        )
+    count = sum(math.prod(shape) for shape in _grid_shapes(model))
+    packed = model.latents.dtype == np.uint8
+    _check_shape("latents", model.latents, (count // 2 if packed else count,))
+    shared = 21 if model.cell == 4 else 5
+    tap_rows = (shared, shared + 5) if model.levels > 1 else (model.cell**2,)
+    _check_shape("taps", model.taps, *((rows, 4, FINE_INPUTS) for rows in tap_rows))
+    _check_shape("weights", model.weights, (144, 64))
+    _check_shape("weight_scales", model.weight_scales, (144,))
+    _check_shape("biases", model.biases, (144,))
+    if model.ranges.shape not in [(channels, 4) for channels in range(1, 17)]:
+        raise ValueError(f"ranges must be [1 to 16, 4], got {list(model.ranges.shape)}")
+    marked = (*model.hdr, *model.srgb)
+    if len(set(marked)) < len(marked) or not set(marked) <= set(range(len(model.ranges))):
+        raise ValueError(
+            f"hdr and srgb must be distinct channels from 0 to {len(model.ranges) - 1}, "
+            f"got {model.hdr} and {model.srgb}"
+        )
+
+
+def _check_shape(name: str, array: NDArray[Any], *shapes: tuple[int, ...]) -> None:
+    if array.shape not in shapes:
+        expected = " or ".join(str(list(shape)) for shape in dict.fromkeys(shapes))
+        raise ValueError(f"{name} must be {expected}, got {list(array.shape)}")
