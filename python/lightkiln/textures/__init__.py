@@ -8,7 +8,8 @@
 
 from lightkiln.textures.compression import compress
 from lightkiln.textures.export import save_maps
-from lightkiln.textures.material import Map, Material, load_material
+from lightkiln.textures.loading import load_material, load_materials
+from lightkiln.textures.material import Map, Material
 from lightkiln.textures.model import Model
 from lightkiln.textures.recipe import Recipe
 from lightkiln.textures.texture import Comparison, Texture, load
@@ -23,5 +24,6 @@ __all__ = [
     "compress",
     "load",
     "load_material",
+    "load_materials",
     "save_maps",
 ]

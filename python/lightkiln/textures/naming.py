@@ -7,7 +7,7 @@ such as "2K" and "JPG" may stand anywhere.
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # Roles in channel order. Of two spellings in one material, the earlier is taken.
@@ -41,6 +41,8 @@ IMAGE_SUFFIXES = (
     *(".jxl", ".jp2", ".webp", ".jpg", ".jpeg", ".dds"),
 )
 
+UDIM = "(?!1000)1[0-9]{3}"  # the pattern of a tile's number
+
 # Before a role's spelling these make it another map: "coat_normal" is not the normal.
 _QUALIFIERS = {
     *("anisotropy", "bent", "clearcoat", "coat", "detail", "rough"),
@@ -52,7 +54,10 @@ _FILLER_WORDS = {"map", "tex", "texture", "srgb", "linear", "raw"}
 _CAMEL_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _TAG = re.compile(r"\d+k|\d+x\d+|\d+bits?|jpe?g|png|exr|tiff?")
 _WORD = re.compile(r"\d+(?:k|x\d+|bits?)(?![a-z])|\d+|[^\W\d_]+")
-_UDIM_TILE = re.compile(r"\.(1\d\d\d)$")
+_TILED = re.compile(rf"(.+)([._])({UDIM})")
+# Sides of images that lie in the range of tile numbers.
+_SIZE_TAGS = {"1024", "1080", "1200", "1280", "1440", "1500", "1536", "1600", "1920"}
+_MIP = re.compile(r"(.+)\.(\d\d?)")
 _EXPORTED = re.compile(r"(\d\d)_(.+)")
 
 _Words = tuple[str, ...]
@@ -69,16 +74,43 @@ class _Reading:
     numbers: _Words = ()  # after the role: a variant or a tile
 
 
-def choose_maps(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
+def split_tiles(paths: Sequence[Path]) -> dict[str, list[Path]]:
+    """The images of each UDIM tile, with those that have no tile; empty unless there are several.
+
+    A number after a dot is a tile. One after an underscore may be a size or a serial number, so
+    it counts only in a folder where some map comes with several.
+    """
+    matches = {path: match for path in paths if (match := _TILED.fullmatch(path.stem))}
+    numbers_of_map: dict[str, set[str]] = {}
+    for match in matches.values():
+        numbers_of_map.setdefault(match[1].casefold(), set()).add(match[3])
+    tiles = {match[3] for match in matches.values() if match[2] == "."}
+    series = [found for found in numbers_of_map.values() if len(found) > 1 and found - _SIZE_TAGS]
+    if series:
+        tiles.update(*series, {match[3] for match in matches.values()} - _SIZE_TAGS)
+    tile_of = {path: match[3] for path, match in matches.items() if match[3] in tiles}
+    if len(tiles) < 2:
+        return {}
+    return {tile: [p for p in paths if tile_of.get(p, tile) == tile] for tile in sorted(tiles)}
+
+
+def choose_maps(paths: Iterable[Path], tile: str = "") -> tuple[dict[str, Path], list[str]]:
     """Pick one image for each map. Returns them by map name, and a note per file passed over.
 
-    Raises ValueError if the images belong to several materials or UDIM tiles.
+    `tile` is read as no part of a name, and an image that bears it outranks one that does not.
+    Raises ValueError if the images belong to several materials.
     """
     paths = sorted(paths)
-    _check_one_tile(paths)
+    own = {
+        path: path.with_stem(match[1])
+        for path in paths
+        if (match := _TILED.fullmatch(path.stem)) and match[3] == tile
+    }
+    files = {path: path for path in paths if path not in own} | {own[path]: path for path in own}
     rivals: dict[str, list[_Reading]] = {}
     notes = []
-    for reading in _read_together(paths):
+    for untiled in _read_together(sorted(files)):
+        reading = replace(untiled, path=files[untiled.path])
         if reading.name == "preview":
             notes.append(f"skipped {reading.path.name}: a preview")
         else:
@@ -91,9 +123,9 @@ def choose_maps(paths: Iterable[Path]) -> tuple[dict[str, Path], list[str]]:
             raise ValueError(
                 f"{paths[0].parent} holds {len(readings)} {name} maps "
                 f"({list_names(reading.path for reading in readings)}): "
-                "give each material or tile a folder of its own"
+                "give each material a folder of its own"
             )
-        best, *others = sorted(readings, key=_preference)
+        best, *others = sorted(readings, key=lambda r: (r.path not in own, _preference(r)))
         chosen[name] = best.path
         first_words.update(best.material[:1] if name in ROLES else ())
         notes += [
@@ -126,6 +158,12 @@ def parse_exported(path: Path) -> tuple[int, str] | None:
     """The first channel and map name in a file name of `exported_stem`'s form."""
     match = _EXPORTED.fullmatch(path.stem)
     return (int(match[1]), match[2]) if match else None
+
+
+def parse_mip(path: Path) -> tuple[str, int] | None:
+    """The map's stem and the level in a name such as "color.01.png"."""
+    match = _MIP.fullmatch(path.stem)
+    return (match[1], int(match[2])) if match else None
 
 
 def reason_to_skip(path: Path) -> str | None:
@@ -239,13 +277,3 @@ def _preference(reading: _Reading) -> tuple[int, int, int]:
         -max(resolutions, default=0),
         IMAGE_SUFFIXES.index(reading.path.suffix.lower()),
     )
-
-
-def _check_one_tile(paths: Sequence[Path]) -> None:
-    tiles = {path: match[1] for path in paths if (match := _UDIM_TILE.search(path.stem))}
-    count = len(set(tiles.values()))
-    if count > 1:
-        raise ValueError(
-            f"{paths[0].parent} holds {count} UDIM tiles ({list_names(tiles)}): "
-            "give each tile a folder of its own"
-        )
