@@ -36,6 +36,7 @@ int lk_add_pulsar(PyObject *module);
 int lk_add_spheres(PyObject *module);
 int lk_add_system(PyObject *module);
 int lk_add_textures(PyObject *module);
+int lk_add_texture_training(PyObject *module);
 int lk_add_upscaler(PyObject *module);
 int lk_add_upscaler_pipeline(PyObject *module);
 int lk_add_upscaler_scenes(PyObject *module);

@@ -1,109 +1,104 @@
-/* Bindings of kernels/textures. Each takes (tensors, stream, scalars...); _native.pyi lists them.
- */
-#include "call.h"
+/* Bindings that read a texture: decoding, sampling and their gradients. */
+#include "texture_args.h"
 
-#include "textures/textures.h"
+#include "core/random.h"
 
-#define IMAGE_DIMS {LK_NAMED("H"), LK_NAMED("W"), LK_NAMED("C")}
-#define FINE_DIMS {LK_NAMED("H/4"), LK_NAMED("W/4"), LK_NAMED("F")}
-#define COARSE_DIMS {LK_NAMED("H/8"), LK_NAMED("W/8"), LK_NAMED("G")}
-#define TAPS_DIMS {LK_FIXED(LK_CELL_TEXELS), LK_FIXED(LK_CORNERS), LK_FIXED(LK_FINE_INPUTS)}
-#define WEIGHTS_DIMS {LK_FIXED(LK_NEURONS), LK_FIXED(LK_WIDTH)}
-#define RANGES_DIMS {LK_NAMED("C"), LK_FIXED(4)}
+/* Every table begins with these. */
+enum { LATENTS, TAPS, OFFSETS, WEIGHTS, SCALES, BIASES, RANGES, TEXTURE_ARGS };
 
-typedef struct {
-    int width, height, channels;
-} texture_size;
+#define TEXTURE_TABLE(latent_types, weight_types)                                                  \
+    [LATENTS] = {"latents", latent_types, {LK_NAMED("N")}},                                        \
+    [TAPS] = {"taps", F32, {LK_NAMED("P"), LK_FIXED(LK_CORNERS), LK_FIXED(LK_FINE_INPUTS)}},       \
+    [OFFSETS] = {"offsets", F32, {LK_NAMED("mips"), LK_FIXED(LK_WIDTH)}, LK_OPTIONAL},             \
+    [WEIGHTS] = {"weights", weight_types, {LK_FIXED(LK_NEURONS), LK_FIXED(LK_WIDTH)}},             \
+    [SCALES] = {"weight_scales", F32, {LK_FIXED(LK_NEURONS)}, LK_OPTIONAL},                        \
+    [BIASES] = {"biases", F32, {LK_FIXED(LK_NEURONS)}},                                            \
+    [RANGES] = {"ranges", F32, RANGES_DIMS, LK_OPTIONAL}
+#define STORED_TEXTURE_TABLE TEXTURE_TABLE(BYTES | F32, FP8 | LK_TYPE(LK_INT8) | F16 | F32)
 
-/* Checks the size, and names it and its grids' sizes for the argument table. */
-static int begin(lk_call *call, texture_size size, PyObject *tensors, PyObject *stream) {
-    if (lk_min(size.width, size.height) < 1 ||
-        lk_max(size.width, size.height) > LK_TEXTURE_MAX_SIZE || size.channels < 1 ||
-        size.channels > LK_TEXTURE_CHANNELS) {
-        PyErr_Format(PyExc_ValueError,
-                     "%s: size must be 1 to %d a side with 1 to %d channels, got %dx%d with %d",
-                     call->name, LK_TEXTURE_MAX_SIZE, LK_TEXTURE_CHANNELS, size.width, size.height,
-                     size.channels);
-        return -1;
+int lk_parse_texture(PyObject *object, void *result) {
+    lk_texture *texture = result;
+    lk_texture_shape shape;
+    Py_ssize_t counts;
+    if (!PyArg_ParseTuple(object, "iiiiiiy#", &shape.width, &shape.height, &texture->channels,
+                          &shape.cell, &shape.levels, &shape.tap_rows, &shape.features, &counts)) {
+        return 0;
     }
-    const char *origin = "the texture";
-    lk_name_size(&call->sizes, "H", size.height, origin);
-    lk_name_size(&call->sizes, "W", size.width, origin);
-    lk_name_size(&call->sizes, "C", size.channels, origin);
-    lk_name_size(&call->sizes, "H/4", lk_ceil_div(size.height, LK_FINE_CELL), origin);
-    lk_name_size(&call->sizes, "W/4", lk_ceil_div(size.width, LK_FINE_CELL), origin);
-    lk_name_size(&call->sizes, "H/8", lk_ceil_div(size.height, LK_COARSE_CELL), origin);
-    lk_name_size(&call->sizes, "W/8", lk_ceil_div(size.width, LK_COARSE_CELL), origin);
-    return lk_call_begin(call, tensors, stream);
+    shape.pairs = counts <= 2 * LK_MAX_LEVELS ? (int)counts / 2 : 0;
+    if (texture->channels < 1 || texture->channels > LK_TEXTURE_CHANNELS ||
+        !lk_texture_chain(&shape, &texture->chain)) {
+        PyErr_Format(PyExc_ValueError, "no texture has the layout %R", object);
+        return 0;
+    }
+    return 1;
 }
 
-/* Features of a grid, or 0 if they are not an even number up to `most`. */
-static int features_of(const lk_tensor *grid, int most) {
-    const int64_t features = grid->shape[2] * (grid->dtype == LK_UINT8 ? 2 : 1);
-    return features % 2 == 0 && features <= most ? (int)features : 0;
+void lk_name_image(lk_call *call, int width, int height, int channels) {
+    lk_name_size(&call->sizes, "H", height, ORIGIN);
+    lk_name_size(&call->sizes, "W", width, ORIGIN);
+    lk_name_size(&call->sizes, "C", channels, ORIGIN);
 }
 
-/* Every table but that of the statistics begins with the two grids. On failure the call is over. */
-static int read_grids(lk_call *call, texture_size size, lk_texture *texture) {
-    const lk_tensor *fine = &call->tensors[0], *coarse = &call->tensors[1];
-    *texture = (lk_texture){.width = size.width,
-                            .height = size.height,
-                            .channels = size.channels,
-                            .fine_features = features_of(fine, LK_FINE_INPUTS),
-                            .coarse_features = features_of(coarse, LK_COARSE_INPUTS),
-                            .packed = fine->dtype == LK_UINT8,
-                            .fine = fine->data,
-                            .coarse = coarse->data};
-    if (texture->fine_features == 0 || texture->coarse_features == 0 ||
-        fine->dtype != coarse->dtype) {
-        lk_call_refuse(call,
-                       "fine and coarse must share a dtype and have an even number of features, "
-                       "from 2 to %d and to %d",
-                       LK_FINE_INPUTS, LK_COARSE_INPUTS);
+/* Begins the call, and fills in the texture's tensors. On failure the call is over. */
+static int begin(lk_call *call, lk_texture *texture, lk_region image, PyObject *tensors,
+                 PyObject *stream) {
+    const lk_chain *chain = &texture->chain;
+    lk_name_image(call, image.width, image.height, texture->channels);
+    lk_name_size(&call->sizes, "P", chain->tap_rows, ORIGIN);
+    lk_name_size(&call->sizes, "mips", chain->levels - 1, ORIGIN);
+    if (lk_call_begin(call, tensors, stream) < 0) {
         return -1;
     }
+    const lk_tensor *t = call->tensors;
+    texture->packed = t[LATENTS].dtype == LK_UINT8;
+    if (t[LATENTS].shape[0] != chain->latents >> texture->packed ||
+        (chain->levels > 1 && !t[OFFSETS].object)) {
+        lk_call_refuse(call, "the texture must have %d latents, and offsets for its mips",
+                       chain->latents);
+        return -1;
+    }
+    texture->latents = t[LATENTS].data;
+    texture->taps = t[TAPS].data;
+    texture->offsets = t[OFFSETS].data;
+    texture->weight_dtype = t[WEIGHTS].dtype == LK_UINT8 ? LK_E4M3 : t[WEIGHTS].dtype;
+    texture->weights = t[WEIGHTS].data;
+    texture->weight_scales = t[SCALES].data;
+    texture->biases = t[BIASES].data;
+    texture->ranges = t[RANGES].data;
     return 0;
 }
 
-static bool is_mask_channel(int channel, texture_size size) {
-    return channel >= -1 && channel < size.channels;
+static bool is_inside(lk_region region, const lk_chain *chain) {
+    return region.level >= 0 && region.level < chain->levels && lk_min(region.x, region.y) >= 0 &&
+           lk_min(region.width, region.height) > 0 &&
+           region.width <= chain->mips[region.level].width - region.x &&
+           region.height <= chain->mips[region.level].height - region.y;
 }
 
 static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { FINE, COARSE, TAPS, WEIGHTS, SCALES, BIASES, RANGES, SOURCE, OUT, MSE, COUNT };
+    enum { SOURCE = TEXTURE_ARGS, OUT, MSE, COUNT };
     static const lk_arg table[COUNT] = {
-        [FINE] = {"the fine grid", BYTES | F32, FINE_DIMS},
-        [COARSE] = {"the coarse grid", BYTES | F32, COARSE_DIMS},
-        [TAPS] = {"taps", F32, TAPS_DIMS},
-        [WEIGHTS] = {"weights",
-                     BYTES | LK_TYPE(LK_INT8) | LK_TYPE(LK_FLOAT16) | F32 | LK_TYPE(LK_E4M3),
-                     WEIGHTS_DIMS},
-        [SCALES] = {"weight_scales", F32, {LK_FIXED(LK_NEURONS)}, LK_OPTIONAL},
-        [BIASES] = {"biases", F32, {LK_FIXED(LK_NEURONS)}},
-        [RANGES] = {"ranges", F32, RANGES_DIMS, LK_OPTIONAL},
+        STORED_TEXTURE_TABLE,
         [SOURCE] = {"source", LK_IMAGE_TYPES, IMAGE_DIMS, LK_OPTIONAL | LK_STRIDED},
         [OUT] = {"out", LK_IMAGE_TYPES, IMAGE_DIMS, LK_OUTPUT | LK_PITCHED},
         [MSE] = {"mse", LK_TYPE(LK_FLOAT64), {LK_NAMED("C")}, LK_OUTPUT | LK_OPTIONAL},
     };
     PyObject *tensors, *stream;
-    texture_size size;
     lk_texture_decode_args job = {.valid_channels = ~0u, .mask_channel = -1};
-    lk_call call = {.name = "decode", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OO(iii)s|Ii", &tensors, &stream, &size.width, &size.height,
-                          &size.channels, &call.name, &job.valid_channels, &job.mask_channel) ||
-        begin(&call, size, tensors, stream) < 0 || read_grids(&call, size, &job.texture) < 0) {
+    lk_region *region = &job.region;
+    lk_call call = {.args = table, .count = COUNT};
+    if (!PyArg_ParseTuple(args, "OOO&(iiiii)(II)s|Ii", &tensors, &stream, lk_parse_texture,
+                          &job.texture, &region->level, &region->x, &region->y, &region->width,
+                          &region->height, &job.curves.hdr, &job.curves.srgb, &call.name,
+                          &job.valid_channels, &job.mask_channel) ||
+        begin(&call, &job.texture, *region, tensors, stream) < 0) {
         return NULL;
     }
     const lk_tensor *t = call.tensors;
-    if (!t[SOURCE].object != !t[MSE].object || !is_mask_channel(job.mask_channel, size)) {
-        return lk_call_refuse(&call, "source needs mse, and a mask channel that exists");
+    if (!is_inside(*region, &job.texture.chain) || !t[SOURCE].object != !t[MSE].object ||
+        job.mask_channel < -1 || job.mask_channel >= job.texture.channels) {
+        return lk_call_refuse(&call, "the region and the mask must exist, and source needs mse");
     }
-    job.texture.taps = t[TAPS].data;
-    job.texture.weight_dtype = t[WEIGHTS].dtype == LK_UINT8 ? LK_E4M3 : t[WEIGHTS].dtype;
-    job.texture.weights = t[WEIGHTS].data;
-    job.texture.weight_scales = t[SCALES].data;
-    job.texture.biases = t[BIASES].data;
-    job.texture.ranges = t[RANGES].data;
     job.source = lk_image_of(&t[SOURCE]);
     job.out = lk_image_of(&t[OUT]);
     job.mse = t[MSE].data;
@@ -112,183 +107,148 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
     return lk_call_end(&call, status);
 }
 
-static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum {
-        FINE,
-        COARSE,
-        TAPS,
-        WEIGHTS,
-        BIASES,
-        GRADIENT,
-        TO_FINE,
-        TO_COARSE,
-        TO_REST,
-        WORKSPACE,
-        COUNT
-    };
-    static const lk_arg table[COUNT] = {
-        [FINE] = {"the fine grid", F32, FINE_DIMS},
-        [COARSE] = {"the coarse grid", F32, COARSE_DIMS},
-        [TAPS] = {"taps", F32, TAPS_DIMS},
-        [WEIGHTS] = {"weights", F32, WEIGHTS_DIMS},
-        [BIASES] = {"biases", F32, {LK_FIXED(LK_NEURONS)}},
-        [GRADIENT] = {"gradient", F32, IMAGE_DIMS, LK_STRIDED},
-        [TO_FINE] = {"fine_gradient", F32, FINE_DIMS, LK_OUTPUT},
-        [TO_COARSE] = {"coarse_gradient", F32, COARSE_DIMS, LK_OUTPUT},
-        [TO_REST] = {"parameter_gradient", F32, {LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
-        [WORKSPACE] = {"workspace", BYTES, {LK_NAMED("bytes")}, LK_OUTPUT},
-    };
-    PyObject *tensors, *stream;
-    texture_size size;
-    lk_texture_backward_args job;
-    lk_call call = {.name = "backward", .args = table, .count = COUNT};
-    lk_name_size(&call.sizes, "bytes", (int64_t)lk_texture_backward_workspace(), "its size query");
-    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height,
-                          &size.channels) ||
-        begin(&call, size, tensors, stream) < 0 || read_grids(&call, size, &job.texture) < 0) {
-        return NULL;
-    }
-    const lk_tensor *t = call.tensors;
-    job.texture.taps = t[TAPS].data;
-    job.texture.weight_dtype = LK_FLOAT32;
-    job.texture.weights = t[WEIGHTS].data;
-    job.texture.biases = t[BIASES].data;
-    job.output_gradient = lk_image_of(&t[GRADIENT]);
-    job.fine_gradient = t[TO_FINE].data;
-    job.coarse_gradient = t[TO_COARSE].data;
-    job.parameter_gradient = t[TO_REST].data;
-    job.workspace = t[WORKSPACE].data;
-    lk_status status;
-    LK_WITHOUT_GIL(status = lk_texture_backward(&job, call.target));
-    return lk_call_end(&call, status);
-}
-
-static PyObject *statistics(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { SOURCE, SUMMARIES, COUNT };
-    static const lk_arg table[COUNT] = {
-        [SOURCE] = {"material", LK_IMAGE_TYPES, IMAGE_DIMS, LK_STRIDED},
-        [SUMMARIES] = {"summaries",
-                       LK_TYPE(LK_FLOAT64),
-                       {LK_FIXED(LK_STATISTICS_BANDS), LK_NAMED("C"), LK_FIXED(4)},
-                       LK_OUTPUT},
-    };
-    PyObject *tensors, *stream;
-    texture_size size;
-    lk_call call = {.name = "compress", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OO(iii)", &tensors, &stream, &size.width, &size.height,
-                          &size.channels) ||
-        begin(&call, size, tensors, stream) < 0) {
-        return NULL;
-    }
-    const lk_texture_statistics_args job = {.width = size.width,
-                                            .height = size.height,
-                                            .channels = size.channels,
-                                            .source = lk_image_of(&call.tensors[SOURCE]),
-                                            .summaries = call.tensors[SUMMARIES].data};
-    lk_status status;
-    LK_WITHOUT_GIL(status = lk_texture_statistics(&job, call.target));
-    return lk_call_end(&call, status);
-}
-
-static PyObject *train_workspace(PyObject *Py_UNUSED(module), PyObject *args) {
-    lk_texture_train_args job = {0};
-    if (!PyArg_ParseTuple(args, "iiii", &job.width, &job.height, &job.fine_features,
-                          &job.coarse_features)) {
-        return NULL;
-    }
-    if ((unsigned)job.width > LK_TEXTURE_MAX_SIZE || (unsigned)job.height > LK_TEXTURE_MAX_SIZE ||
-        (unsigned)job.fine_features > LK_FINE_INPUTS ||
-        (unsigned)job.coarse_features > LK_COARSE_INPUTS) {
-        return PyErr_Format(PyExc_ValueError, "the size or the number of features is out of range");
-    }
-    return PyLong_FromSize_t(lk_texture_train_workspace(&job));
-}
-
-static bool is_schedule(PyArrayObject *schedule, const lk_texture_train_args *job) {
-    const int tiles =
-        lk_ceil_div(job->width, LK_COARSE_CELL) * lk_ceil_div(job->height, LK_COARSE_CELL);
-    const int64_t columns = sizeof(lk_schedule_entry) / sizeof(float);
-    return PyArray_NDIM(schedule) == 2 &&
-           lk_host_floats((PyObject *)schedule, PyArray_DIM(schedule, 0), columns) &&
-           job->first_step >= 0 && PyArray_DIM(schedule, 0) < INT_MAX - job->first_step &&
-           job->steps_per_epoch <= tiles &&
-           job->steps_per_epoch >= lk_ceil_div(tiles, LK_MAX_STEP_TILES);
-}
-
-static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum {
-        FINE,
-        COARSE,
-        SOURCE,
-        RANGES,
-        GAINS,
-        PARAMETERS,
-        MOMENTS,
-        BASIS,
-        HISTORY,
-        TOTALS,
-        WORKSPACE,
-        COUNT
-    };
-    static const lk_arg table[COUNT] = {
-        [FINE] = {"the fine grid", BYTES, FINE_DIMS, LK_OUTPUT},
-        [COARSE] = {"the coarse grid", BYTES, COARSE_DIMS, LK_OUTPUT},
-        [SOURCE] = {"material", LK_IMAGE_TYPES, IMAGE_DIMS, LK_STRIDED},
-        [RANGES] = {"ranges", F32, RANGES_DIMS},
-        [GAINS] = {"gains", F32, {LK_NAMED("C")}},
-        [PARAMETERS] = {"parameters", F32, {LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
-        [MOMENTS] = {"moments", F32, {LK_FIXED(2), LK_FIXED(LK_PARAMETERS)}, LK_OUTPUT},
-        [BASIS] = {"basis", F32, {LK_FIXED(LK_LAYERS), LK_FIXED(LK_BASIS), LK_FIXED(LK_BASIS)}},
-        [HISTORY] = {"history",
-                     F32,
-                     {LK_FIXED(LK_GRADIENT_HISTORY), LK_FIXED(LK_PARAMETERS)},
-                     LK_OUTPUT},
-        [TOTALS] = {"totals", LK_TYPE(LK_FLOAT64), {LK_FIXED(4)}, LK_OUTPUT},
-        [WORKSPACE] = {"workspace", BYTES, {LK_NAMED("bytes")}, LK_OUTPUT},
-    };
-    PyObject *tensors, *stream;
-    PyArrayObject *schedule;
-    texture_size size;
-    lk_texture grids;
+/* A converter for "O&", from (lod, filter, wrap, seed). */
+static int parse_samples(PyObject *object, void *result) {
+    lk_samples *samples = result;
+    int filter, wrap;
     unsigned long long seed;
-    lk_texture_train_args job;
-    lk_call call = {.name = "compress", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OO(iii)iKiiO!(ff)(ff)", &tensors, &stream, &size.width,
-                          &size.height, &size.channels, &job.mask_channel, &seed, &job.first_step,
-                          &job.steps_per_epoch, &PyArray_Type, &schedule,
-                          &job.network_betas.momentum, &job.network_betas.variance,
-                          &job.latent_betas.momentum, &job.latent_betas.variance) ||
-        begin(&call, size, tensors, stream) < 0 || read_grids(&call, size, &grids) < 0) {
+    if (!PyArg_ParseTuple(object, "fipK", &samples->lod, &filter, &wrap, &seed)) {
+        return 0;
+    }
+    if (filter < 0 || filter >= LK_FILTER_COUNT) {
+        PyErr_Format(PyExc_ValueError, "there is no filter %d", filter);
+        return 0;
+    }
+    samples->filter = (lk_filter)filter;
+    samples->wrap = wrap;
+    samples->key = lk_random_key(seed, 0);
+    return 1;
+}
+
+/* Whether `tensor` has the leading axes of `uv` and then one of size `last`, or with 0 none. */
+static bool follows(const lk_tensor *tensor, const lk_tensor *uv, int last) {
+    const int leading = uv->rank - 1;
+    return tensor->rank == leading + (last > 0) &&
+           memcmp(tensor->shape, uv->shape, leading * sizeof(int64_t)) == 0 &&
+           (last == 0 || tensor->shape[leading] == last);
+}
+
+/* `uv` is followed in the table by the levels of detail and the samples. On failure the call is
+   over. */
+static int read_samples(lk_call *call, int uv_at, int channels, lk_samples *samples) {
+    const lk_tensor *uv = &call->tensors[uv_at], *lods = uv + 1, *values = uv + 2;
+    if (!uv->object || uv->rank < 1 || !follows(uv, uv, 2) ||
+        lk_element_count(uv) / 2 > LK_MAX_SAMPLES) {
+        lk_call_refuse(call, "uv must be [..., 2], with at most %d samples", LK_MAX_SAMPLES);
+    } else if (lods->object && !follows(lods, uv, 0)) {
+        lk_call_refuse(call, "lod must be a number, or have the shape of uv without its last axis");
+    } else if (!follows(values, uv, channels)) {
+        lk_call_refuse(call, "%s must have the shape of uv, with %d channels along the last axis",
+                       call->args[uv_at + 2].name, channels);
+    } else {
+        samples->count = (int)(lk_element_count(uv) / 2);
+        samples->uv = uv->data;
+        samples->lods = lods->data;
+        return 0;
+    }
+    return -1;
+}
+
+static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { UV = TEXTURE_ARGS, LODS, OUT, COUNT };
+    static const lk_arg table[COUNT] = {
+        STORED_TEXTURE_TABLE,
+        [UV] = {"uv", F32, .flags = LK_ANY_SHAPE},
+        [LODS] = {"lod", F32, .flags = LK_ANY_SHAPE | LK_OPTIONAL},
+        [OUT] = {"out", LK_IMAGE_TYPES, .flags = LK_ANY_SHAPE | LK_OUTPUT},
+    };
+    PyObject *tensors, *stream;
+    lk_texture_sample_args job = {0};
+    lk_call call = {.name = "sample", .args = table, .count = COUNT};
+    if (!PyArg_ParseTuple(args, "OOO&O&(II)", &tensors, &stream, lk_parse_texture, &job.texture,
+                          parse_samples, &job.samples, &job.curves.hdr, &job.curves.srgb) ||
+        begin(&call, &job.texture, (lk_region){0}, tensors, stream) < 0 ||
+        read_samples(&call, UV, job.texture.channels, &job.samples) < 0) {
+        return NULL;
+    }
+    job.out = (lk_image){.data = call.tensors[OUT].data, .dtype = call.tensors[OUT].dtype};
+    lk_status status;
+    LK_WITHOUT_GIL(status = lk_texture_sample(&job, call.target));
+    return lk_call_end(&call, status);
+}
+
+enum { TO_LATENTS = TEXTURE_ARGS, TO_PARAMETERS, WORKSPACE, BACKWARD_ARGS };
+
+#define BACKWARD_TABLE                                                                             \
+    TEXTURE_TABLE(F32, F32), [TO_LATENTS] = {"latent_gradient", F32, {LK_NAMED("N")}, LK_OUTPUT},  \
+                             [TO_PARAMETERS] = {"parameter_gradient",                              \
+                                                F32,                                               \
+                                                {LK_FIXED(LK_PARAMETERS)},                         \
+                                                LK_OUTPUT},                                        \
+                             [WORKSPACE] = {"workspace", BYTES, {LK_NAMED("bytes")}, LK_OUTPUT}
+
+static PyObject *run_backward(lk_call *call, lk_texture_backward_args *job) {
+    const lk_tensor *t = call->tensors;
+    if (t[SCALES].object || !lk_is_workspace(&t[WORKSPACE], lk_texture_backward_workspace())) {
+        return lk_call_refuse(call, "weights must have no scales, and the workspace must fit");
+    }
+    job->latent_gradient = t[TO_LATENTS].data;
+    job->parameter_gradient = t[TO_PARAMETERS].data;
+    job->workspace = t[WORKSPACE].data;
+    lk_status status;
+    LK_WITHOUT_GIL(status = lk_texture_backward(job, call->target));
+    return lk_call_end(call, status);
+}
+
+static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { GRADIENT = BACKWARD_ARGS, COUNT };
+    static const lk_arg table[COUNT] = {
+        BACKWARD_TABLE,
+        [GRADIENT] = {"gradient", F32, IMAGE_DIMS, LK_STRIDED},
+    };
+    PyObject *tensors, *stream;
+    lk_texture_backward_args job = {0};
+    const lk_mip *top = job.texture.chain.mips;
+    lk_call call = {.name = "backward", .args = table, .count = COUNT};
+    if (!PyArg_ParseTuple(args, "OOO&", &tensors, &stream, lk_parse_texture, &job.texture) ||
+        begin(&call, &job.texture, (lk_region){.width = top->width, .height = top->height}, tensors,
+              stream) < 0) {
+        return NULL;
+    }
+    if (1 << top->cell_bits != LK_FINE_CELL) {
+        return lk_call_refuse(&call, "the cell must be %d", LK_FINE_CELL);
+    }
+    job.output_gradient = lk_image_of(&call.tensors[GRADIENT]);
+    return run_backward(&call, &job);
+}
+
+static PyObject *sample_backward(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { UV = BACKWARD_ARGS, LODS, GRADIENT, GAINS, TO_PLACES, COUNT };
+    static const lk_arg table[COUNT] = {
+        BACKWARD_TABLE,
+        [UV] = {"uv", F32, .flags = LK_ANY_SHAPE},
+        [LODS] = {"lod", F32, .flags = LK_ANY_SHAPE | LK_OPTIONAL},
+        [GRADIENT] = {"gradient", F32, .flags = LK_ANY_SHAPE},
+        [GAINS] = {"gains", F32, {LK_NAMED("C")}},
+        [TO_PLACES] = {"place_gradient", F32, .flags = LK_ANY_SHAPE | LK_OUTPUT},
+    };
+    PyObject *tensors, *stream;
+    lk_texture_backward_args job = {0};
+    lk_call call = {.name = "sample", .args = table, .count = COUNT};
+    if (!PyArg_ParseTuple(args, "OOO&O&(II)", &tensors, &stream, lk_parse_texture, &job.texture,
+                          parse_samples, &job.samples, &job.curves.hdr, &job.curves.srgb) ||
+        begin(&call, &job.texture, (lk_region){0}, tensors, stream) < 0 ||
+        read_samples(&call, UV, job.texture.channels, &job.samples) < 0) {
         return NULL;
     }
     const lk_tensor *t = call.tensors;
-    job.width = size.width;
-    job.height = size.height;
-    job.channels = size.channels;
-    job.fine_features = grids.fine_features;
-    job.coarse_features = grids.coarse_features;
-    if (!is_mask_channel(job.mask_channel, size) || !is_schedule(schedule, &job) ||
-        (size_t)t[WORKSPACE].shape[0] < lk_texture_train_workspace(&job)) {
-        return lk_call_refuse(&call,
-                              "the mask channel, schedule or workspace does not fit the size");
+    if (!follows(&t[TO_PLACES], &t[UV], 3)) {
+        return lk_call_refuse(&call, "place_gradient must have 3 numbers for each sample");
     }
-    job.source = lk_image_of(&t[SOURCE]);
-    job.ranges = t[RANGES].data;
+    job.output_gradient = (lk_image){.data = t[GRADIENT].data, .dtype = LK_FLOAT32};
     job.gains = t[GAINS].data;
-    job.parameters = t[PARAMETERS].data;
-    job.moments = t[MOMENTS].data;
-    job.basis = t[BASIS].data;
-    job.history = t[HISTORY].data;
-    job.totals = t[TOTALS].data;
-    job.fine_codes = t[FINE].data;
-    job.coarse_codes = t[COARSE].data;
-    job.workspace = t[WORKSPACE].data;
-    job.seed = seed;
-    job.steps = (int)PyArray_DIM(schedule, 0);
-    job.schedule = PyArray_DATA(schedule);
-    lk_status status;
-    LK_WITHOUT_GIL(status = lk_texture_train(&job, call.target));
-    return lk_call_end(&call, status);
+    job.place_gradient = t[TO_PLACES].data;
+    return run_backward(&call, &job);
 }
 
 static PyObject *backward_workspace(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -297,17 +257,13 @@ static PyObject *backward_workspace(PyObject *Py_UNUSED(module), PyObject *Py_UN
 
 static PyMethodDef functions[] = {
     {"texture_decode", decode, METH_VARARGS, NULL},
+    {"texture_sample", sample, METH_VARARGS, NULL},
     {"texture_backward", backward, METH_VARARGS, NULL},
+    {"texture_sample_backward", sample_backward, METH_VARARGS, NULL},
     {"texture_backward_workspace", backward_workspace, METH_NOARGS, NULL},
-    {"texture_statistics", statistics, METH_VARARGS, NULL},
-    {"texture_train", train, METH_VARARGS, NULL},
-    {"texture_train_workspace", train_workspace, METH_VARARGS, NULL},
     {0},
 };
 
 int lk_add_textures(PyObject *module) {
-    return PyModule_AddIntConstant(module, "GRADIENT_HISTORY", LK_GRADIENT_HISTORY) < 0 ||
-                   PyModule_AddIntConstant(module, "STATISTICS_BANDS", LK_STATISTICS_BANDS) < 0
-               ? -1
-               : PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions);
 }

@@ -1,4 +1,4 @@
-/* Fused decoding on the GPU.
+/* Fused decoding on the GPU, of all of a level 0 whose cell is 4.
 
    Blocks are persistent, and each is one group of four warps. A block takes a patch of 64x16
    texels at a time, and a warp one strip of 16 fine cells in it. The warp unpacks the strip's nodes
@@ -33,12 +33,6 @@ template <lk_dtype Out> struct shared_memory {
     staged_run<Out> staged[GROUP_WARPS];
 };
 
-/* Two codes to their values: in bits 4 to 7 of the float16 8.0, a code counts eighths. */
-__device__ __forceinline__ uint32_t unpack_pair(uint32_t codes) {
-    const half2 shifted = as_half2((codes * 0x10010u & 0x00f000f0u) | 0x48004800u);
-    return as_bits(__hsub2(shifted, __float2half2_rn(8.0f + LK_LATENT_LIMIT)));
-}
-
 template <bool Packed>
 __device__ __forceinline__ void load_strip(strip_nodes &nodes, const lk_texture &texture,
                                            int cell_x, int cell_y) {
@@ -55,9 +49,9 @@ __device__ __forceinline__ void load_strip(strip_nodes &nodes, const lk_texture 
         for (int row = 0; row < 2; row++) {
             const unsigned index = starts[row] + offset;
             if constexpr (Packed) {
-                pairs[i][row] = __ldg(static_cast<const uint8_t *>(mine.latents) + index / 2);
+                pairs[i][row] = __ldg(static_cast<const uint8_t *>(texture.latents) + index / 2);
             } else {
-                pairs[i][row] = as_bits(__float22half2_rn(mine.values(index)));
+                pairs[i][row] = as_bits(__float22half2_rn(latent_pair(texture, index)));
             }
         }
         offset += strides[i % 2];
@@ -183,26 +177,6 @@ __device__ __forceinline__ void decode_run(staged_run<Out> &staged, const networ
     stage_cell(staged, outputs, lane_ranges(net), RUN_CELLS - 1, channels);
 }
 
-__device__ __forceinline__ void load_network(network &net, const lk_texture &texture,
-                                             lk_dtype dtype) {
-    switch (texture.weight_dtype) {
-    case LK_INT8:
-        load_weights<LK_INT8, GROUP>(net, texture);
-        break;
-    case LK_E4M3:
-        load_weights<LK_E4M3, GROUP>(net, texture);
-        break;
-    case LK_FLOAT16:
-        load_weights<LK_FLOAT16, GROUP>(net, texture);
-        break;
-    default:
-        load_weights<LK_FLOAT32, GROUP>(net, texture);
-    }
-    load_biases_and_ranges(net, texture, dtype);
-    publish_stores();
-    __syncthreads();
-}
-
 /* Blocks that share a multiprocessor: enough to keep its tensor cores busy, on an H100, while
    others interpolate or activate. */
 constexpr int RESIDENT_BLOCKS = LK_HAS_WGMMA ? 3 : 2;
@@ -216,10 +190,10 @@ __global__ __launch_bounds__(GROUP, RESIDENT_BLOCKS) void decode_kernel(
     const lane_taps taps(texture.taps);
     const coarse_fractions fractions(warp);
     const lane_share share(texture.channels);
-    load_network(shared.net, texture, Out);
+    load_network<GROUP>(shared.net, texture, Out);
 
-    const int columns = lk_ceil_div(texture.width, PATCH_WIDTH);
-    const int patches = columns * lk_ceil_div(texture.height, PATCH_HEIGHT);
+    const int columns = lk_ceil_div(args.region.width, PATCH_WIDTH);
+    const int patches = columns * lk_ceil_div(args.region.height, PATCH_HEIGHT);
     double error = 0.0;
     for (int patch = static_cast<int>(blockIdx.x); patch < patches;
          patch += static_cast<int>(gridDim.x)) {
@@ -233,9 +207,9 @@ __global__ __launch_bounds__(GROUP, RESIDENT_BLOCKS) void decode_kernel(
         __syncwarp();
 
 #pragma unroll 1
-        for (int run = 0; run < PATCH_WIDTH && x + run < texture.width; run += RUN_WIDTH) {
-            const run_area area = {x + run, y, lk_min(RUN_WIDTH, texture.width - x - run),
-                                   texture.height - y};
+        for (int run = 0; run < PATCH_WIDTH && x + run < args.region.width; run += RUN_WIDTH) {
+            const run_area area = {x + run, y, lk_min(RUN_WIDTH, args.region.width - x - run),
+                                   args.region.height - y};
             if constexpr (Measure) {
                 prefetch_source(args.source, area);
             }
@@ -259,8 +233,8 @@ lk_status decode_as(const lk_texture_decode_args &args, lk_target target) {
     launch_shape shape{};
     LK_TRY((resident_shape<decode_kernel<Out, Measure>>(
         target.device, [](int) { return sizeof(shared_memory<Out>); }, &shape)));
-    shape.blocks = lk_min(shape.blocks, lk_ceil_div(args.texture.width, PATCH_WIDTH) *
-                                            lk_ceil_div(args.texture.height, PATCH_HEIGHT));
+    shape.blocks = lk_min(shape.blocks, lk_ceil_div(args.region.width, PATCH_WIDTH) *
+                                            lk_ceil_div(args.region.height, PATCH_HEIGHT));
     return launch(decode_kernel<Out, Measure>, shape, target, args);
 }
 

@@ -1,4 +1,5 @@
-/* Decoding on the CPU. A task owns a run of tiles, and its own sums of squared error. */
+/* Decoding all of a level 0 whose cell is 4, on the CPU. A task owns a run of tiles, and its own
+   sums of squared error. */
 #include "core/pool.h"
 #include "textures/network_cpu.h"
 
@@ -74,19 +75,17 @@ static void add_errors(double *errors, const float *values, const lk_texture_dec
 static void decode_tiles(const void *context, int task) {
     const decoding *job = context;
     const lk_texture *texture = &job->args->texture;
-    const int columns = lk_ceil_div(texture->width, TILE);
+    const int columns = lk_ceil_div(job->args->region.width, TILE);
     tile_nodes nodes;
     LK_ALIGNED float even[ACTIVATIONS], odd[ACTIVATIONS];
     memset(job->errors[task], 0, sizeof job->errors[task]);
 
     const int end = (int)((int64_t)job->tiles * (task + 1) / job->tasks);
     for (int tile = (int)((int64_t)job->tiles * task / job->tasks); tile < end; tile++) {
-        const tile_area area = area_of(texture, tile % columns, tile / columns);
+        const tile_area area = area_of(texture->chain.mips, tile % columns, tile / columns);
         load_nodes(&nodes, texture, tile % columns, tile / columns);
         interpolate(even, job->net, &nodes);
-        hidden_layer(odd, odd, even, job->net, 0);
-        hidden_layer(even, even, odd, job->net, 1);
-        output_layer(odd, even, job->net);
+        run_network(even, odd, job->net);
         write_tile(odd, job, area);
         if (job->args->source.data) {
             add_errors(job->errors[task], odd, job->args, area);
@@ -100,13 +99,14 @@ lk_status LK_CPU_BUILD(lk_decode)(const lk_texture_decode_args *args, lk_target 
     network net;
     double errors[MAX_TASKS][OUTPUTS];
     prepare_network(&net, texture, args->out.dtype);
-    const int tiles = lk_ceil_div(texture->width, TILE) * lk_ceil_div(texture->height, TILE);
+    const int tiles =
+        lk_ceil_div(args->region.width, TILE) * lk_ceil_div(args->region.height, TILE);
     const decoding job = {args, &net, tiles, lk_min(lk_ceil_div(tiles, 4), MAX_TASKS), errors};
     lk_parallel_for(job.tasks, decode_tiles, &job);
 
     for (int c = 0; args->source.data && c < texture->channels; c++) {
         for (int task = 0; args->valid_channels >> c & 1 && task < job.tasks; task++) {
-            args->mse[c] += errors[task][c] / ((double)texture->width * texture->height);
+            args->mse[c] += errors[task][c] / ((double)args->region.width * args->region.height);
         }
     }
     return LK_OK;

@@ -1,4 +1,4 @@
-/* Fused forward and backward passes on the GPU.
+/* Fused forward and backward passes on the GPU, over a level 0 whose cell is 4.
 
    A group of four warps takes one 8x8 tile at a time, and each warp one fine cell of it. Around the
    network, lane n owns inputs 2n and 2n + 1 of all 16 texels, so interpolation and its gradients
@@ -11,6 +11,7 @@
 
    Spills are allowed: those sums take 150 of a thread's 255 registers, and the few words that spill
    are read once a tile. */
+#include "textures/backward.cuh"
 #include "textures/loss.cuh"
 
 namespace {
@@ -18,26 +19,15 @@ namespace {
 using namespace lk;
 using namespace lk::textures;
 
-/* Two groups need more shared memory than some cards have. */
-constexpr int GROUPS = LK_HAS_WGMMA ? 2 : 1, THREADS = GROUPS * GROUP;
-
-/* A layer's inputs are followed by columns of ones, whose weight gradient is the bias gradient. */
-constexpr int PADDED_WIDTH = LK_WIDTH + 8;
 constexpr int COARSE_PAIRS = LK_COARSE_INPUTS / 2;
-
-struct tile_memory {
-    matrix<GROUP_ROWS, PADDED_WIDTH> inputs[2];
-    matrix<GROUP_ROWS, LK_WIDTH> last_inputs, raw_gradients[2], input_gradient;
-    matrix<GROUP_ROWS, OUTPUTS> output_gradient;
-};
 
 struct shared_memory {
     network net;
     /* [turn][lane]: the four corners' taps. Coarse lanes have a column for each warp of a group. */
     uint4 taps[LK_CELL_TEXELS][FINE_PAIRS + GROUP_WARPS * COARSE_PAIRS];
     float gains[OUTPUTS];
-    float warp_sums[2 * GROUP_WARPS][OUTPUTS + 2]; /* output biases, squared error, texels */
-    tile_memory tiles[1];                          /* one for each group */
+    sums_by_warp warp_sums;
+    tile_memory tiles[1]; /* one for each group */
 };
 
 /* Lanes visit a cell's texels in different orders, so that each turn touches all 32 banks. */
@@ -104,27 +94,11 @@ __device__ __forceinline__ void prepare(shared_memory &shared, tile_memory &tile
     prefetch(&args.texture.biases[thread % LK_NEURONS]);
     load_weights<LK_FLOAT32, THREADS>(shared.net, args.texture);
     load_taps(shared, args.texture.taps);
-    load_biases_and_ranges(shared.net, args.texture, LK_FLOAT32);
-    if (thread < OUTPUTS) {
-        shared.gains[thread] =
-            args.gains && thread < args.texture.channels ? args.gains[thread] : 0;
-    }
-    for (int row = thread % GROUP / WARP; row < GROUP_ROWS / 8; row += GROUP_WARPS) {
-        for (auto &inputs : tile.inputs) {
-            inputs.blocks[row][LK_WIDTH / 8][lane_index()] = HALF2_ONES;
-        }
-    }
-    publish_stores();
-    __syncthreads();
+    prepare_backward(shared.net, shared.gains, tile, args.texture, args.loss);
 }
 
-struct sums {
-    float hidden[2][PADDED_WIDTH / 2];      /* [neuron][input] */
-    float output[OUTPUTS / 2];              /* [input][output column] */
+struct sums : network_sums {
     half2 taps[LK_CELL_TEXELS][LK_CORNERS]; /* [turn][corner] */
-    float output_biases[LANE_CHANNELS];
-    float squared_error;
-    int texels;
 };
 
 /* A warp's fine cell. */
@@ -132,7 +106,7 @@ struct cell {
     int x, y;
 
     __device__ cell(const lk_texture &texture, int tile, int warp) {
-        const unsigned columns = lk_ceil_div(texture.width, LK_COARSE_CELL);
+        const unsigned columns = lk_ceil_div(texture.chain.mips[0].width, LK_COARSE_CELL);
         x = static_cast<int>(2 * (tile % columns)) + warp % 2;
         y = static_cast<int>(2 * (tile / columns)) + warp / 2;
     }
@@ -142,11 +116,12 @@ struct cell {
     }
 };
 
-__device__ __forceinline__ void load_corners(float2 (&corners)[LK_CORNERS], const lane_grid &mine,
+__device__ __forceinline__ void load_corners(float2 (&corners)[LK_CORNERS],
+                                             const lk_texture &texture, const lane_grid &mine,
                                              cell at) {
 #pragma unroll
     for (int c = 0; c < LK_CORNERS; c++) {
-        corners[c] = mine.values(at.corner_index(mine, c));
+        corners[c] = latent_pair(texture, at.corner_index(mine, c));
     }
 }
 
@@ -158,86 +133,35 @@ __device__ __forceinline__ void round_corners(half2 (&rounded)[LK_CORNERS],
     }
 }
 
-__device__ __forceinline__ void backward_activation(hidden_fragment &gradient,
-                                                    const hidden_fragment &slopes) {
-#pragma unroll
-    for (int i = 0; i < LK_WIDTH / 4; i++) {
-        const half2 pair = as_half2(gradient[i]);
-        gradient[i] = as_bits(__hfma2(pair, as_half2(slopes[i]), pair));
-    }
-}
-
 /* From tile.inputs[0] to everything else in `tile`. */
 template <bool Training>
 __device__ __forceinline__ void
-differentiate_network(tile_memory &tile, sums &total, const shared_memory &shared,
+differentiate_network(tile_memory &tile, network_sums &total, const shared_memory &shared,
                       const lk_gradient_args &args, const lane_samples &samples, int warp) {
-    const network &net = shared.net;
-    hidden_fragment even, odd, slopes[2];
-    load_rows(even, tile.inputs[0], warp);
-    multiply<false>(odd, even, net.hidden[0]);
-    find_slopes(slopes[0], odd);
-    activate(even, odd);
-    store_rows(tile.inputs[1], warp, even);
-    multiply<false>(odd, even, net.hidden[1]);
-    find_slopes(slopes[1], odd);
-    activate(even, odd);
-    store_rows(tile.last_inputs, warp, even);
-
+    hidden_fragment rows, slopes[2];
+    load_rows(rows, tile.inputs[0], warp);
+    forward_layers(rows, slopes, tile, shared.net, warp);
     output_fragment gradient;
     if constexpr (Training) {
         output_fragment outputs;
-        multiply<false>(outputs, even, net.output);
+        multiply<false>(outputs, rows, shared.net.output);
         samples.convert(gradient, args.image.dtype);
         total.squared_error +=
-            loss_gradient(gradient, outputs, samples.inside, net, shared.gains, args.mask_channel);
+            loss_gradient(gradient, outputs, samples.inside, shared.net, shared.gains, args.loss);
         total.texels += int{samples.inside[0]} + int{samples.inside[1]};
     } else {
         samples.convert(gradient, args.image.dtype);
     }
-    uint32_t halves[OUTPUTS / 4];
-#pragma unroll
-    for (int i = 0; i < OUTPUTS / 4; i++) {
-        halves[i] = lk_pack_halves(gradient[2 * i], gradient[2 * i + 1]);
-        total.output_biases[i] += gradient[output_index(i, 0)] + gradient[output_index(i, 1)];
-    }
-    store_rows(tile.output_gradient, warp, halves);
-
-    multiply<true>(even, halves, net.output);
-    backward_activation(even, slopes[1]);
-    store_rows(tile.raw_gradients[1], warp, even);
-    multiply<true>(odd, even, net.hidden[1]);
-    backward_activation(odd, slopes[0]);
-    store_rows(tile.raw_gradients[0], warp, odd);
-    multiply<true>(even, odd, net.hidden[0]);
-    store_rows(tile.input_gradient, warp, even);
-}
-
-template <bool Training>
-__device__ __forceinline__ void add_to_latents(void *gradient, int index, half2 pair) {
-    const float2 terms = __half22float2(pair);
-    if constexpr (Training) {
-        atomicAdd(static_cast<unsigned long long *>(gradient) + (index >> 1),
-                  lk_join_fixed(lk_fixed_gradient(terms.x), lk_fixed_gradient(terms.y)));
-    } else {
-        atomicAdd(static_cast<float *>(gradient) + index, terms.x);
-        atomicAdd(static_cast<float *>(gradient) + index + 1, terms.y);
-    }
+    backward_layers(rows, gradient, slopes, tile, total, shared.net, warp);
+    store_rows(tile.input_gradient, warp, rows);
 }
 
 /* Adds up the sums of a block's threads, and writes them in the order of the parameter vector. */
 __device__ __forceinline__ void write_partial(float *partial, sums &total, shared_memory &shared,
                                               int group, int warp) {
     const int thread = static_cast<int>(threadIdx.x), lane = lane_index();
-    const int g = lane / 4, t = lane % 4;
-    constexpr int HIDDEN = PADDED_WIDTH / 2, WARPS = GROUPS * GROUP_WARPS;
     auto *tap_sums = reinterpret_cast<uint4(*)[LK_CELL_TEXELS][FINE_PAIRS]>(&shared.tiles[0]);
-    auto *weight_sums = reinterpret_cast<float (*)[GROUP]>(&shared.tiles[GROUPS - 1]);
     static_assert(WARPS * sizeof *tap_sums <= sizeof(tile_memory));
-    static_assert((2 * HIDDEN + OUTPUTS / 2) * sizeof *weight_sums <= sizeof(tile_memory));
-    const auto weight_sum = [&](int i) -> float & {
-        return i < 2 * HIDDEN ? total.hidden[i / HIDDEN][i % HIDDEN] : total.output[i - 2 * HIDDEN];
-    };
 
     __syncthreads();
 #pragma unroll
@@ -248,59 +172,7 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
                 make_uint4(as_bits(taps[0]), as_bits(taps[1]), as_bits(taps[2]), as_bits(taps[3]));
         }
     }
-    if (group == 1) {
-#pragma unroll
-        for (int i = 0; i < 2 * HIDDEN + OUTPUTS / 2; i++) {
-            weight_sums[i][thread % GROUP] = weight_sum(i);
-        }
-    }
-    float *warp_sums = shared.warp_sums[thread / WARP];
-#pragma unroll
-    for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-        const float sum = warp_sum(total.output_biases[slot], 4);
-        if (g == 0) {
-            warp_sums[4 * slot + t] = sum;
-        }
-    }
-    const float squared_error = warp_sum(total.squared_error);
-    const float texels = warp_sum(static_cast<float>(total.texels), 4);
-    if (lane == 0) {
-        warp_sums[OUTPUTS] = squared_error;
-        warp_sums[OUTPUTS + 1] = texels;
-    }
-    __syncthreads();
-
-    if (group == 0) {
-#pragma unroll
-        for (int i = 0; GROUPS > 1 && i < 2 * HIDDEN + OUTPUTS / 2; i++) {
-            weight_sum(i) += weight_sums[i][thread];
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * HIDDEN; i += 2) {
-            const int row = i / HIDDEN * LK_WIDTH + 16 * warp + g + i % 4 * 4;
-            const int column = i % HIDDEN / 4 * 8 + 2 * t;
-            if (i % HIDDEN < LK_WIDTH / 2) {
-                *reinterpret_cast<float2 *>(&partial[row * LK_WIDTH + column]) =
-                    make_float2(weight_factor(i / HIDDEN) * weight_sum(i),
-                                weight_factor(i / HIDDEN) * weight_sum(i + 1));
-            } else if (t == 0) {
-                partial[LK_BIASES_AT + row] = bias_factor(i / HIDDEN) * weight_sum(i);
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < OUTPUTS / 2; i++) {
-            const int row = LK_OUTPUT_ROW + channel_of_column(i / 4 * 8 + 2 * t + i % 2);
-            partial[row * LK_WIDTH + 16 * warp + g + i / 2 % 2 * 8] =
-                weight_factor(2) * total.output[i];
-        }
-    }
-    if (thread < OUTPUTS + 2) {
-        float sum = 0.0f;
-        for (int w = 0; w < WARPS; w++) {
-            sum += shared.warp_sums[w][thread];
-        }
-        partial[LK_BIASES_AT + LK_OUTPUT_ROW + thread] = sum;
-    }
+    write_network_sums(partial, total, shared.tiles, shared.warp_sums, group, warp);
     for (int i = THREADS - 1 - thread; i < LK_CELL_TEXELS * FINE_PAIRS; i += THREADS) {
         const int position = i / FINE_PAIRS, pair = i % FINE_PAIRS;
         float2 corners[LK_CORNERS] = {};
@@ -323,8 +195,8 @@ __device__ __forceinline__ void write_partial(float *partial, sums &total, share
 }
 
 template <bool Training>
-__global__
-__launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gradient_args args) {
+__global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
+    const __grid_constant__ with_partials<lk_gradient_args> args) {
     auto &shared = dynamic_shared<shared_memory>();
     const int group = warp_index() / GROUP_WARPS, warp = warp_index() % GROUP_WARPS;
     const int lane = lane_index();
@@ -338,7 +210,7 @@ __launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gr
     int tile_number = lk_batch_tile(args.batch, first);
     cell next(args.texture, tile_number, warp);
     float2 next_corners[LK_CORNERS];
-    load_corners(next_corners, mine, next);
+    load_corners(next_corners, args.texture, mine, next);
     prepare(shared, tile, args);
 
     sums total = {};
@@ -346,12 +218,13 @@ __launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gr
     round_corners(corners, next_corners);
     for (int i = first; i < args.batch.count; i += groups) {
         const cell here = next;
-        const lane_samples samples(args, here.x, here.y);
+        const lane_samples samples(args.image, args.texture.chain.mips[0], args.texture.channels,
+                                   here.x, here.y);
         tile_number += stride - (tile_number + stride >= args.batch.total ? args.batch.total : 0);
         next = cell(args.texture, tile_number, warp);
 #pragma unroll
         for (int c = 0; c < LK_CORNERS; c++) {
-            prefetch(static_cast<const float *>(mine.latents) + next.corner_index(mine, c));
+            prefetch(static_cast<const float *>(args.texture.latents) + next.corner_index(mine, c));
         }
         sync_group(group); /* every warp is done with the last tile's memory */
         const lane_column inputs(tile.inputs[0], warp);
@@ -369,11 +242,9 @@ __launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gr
         differentiate_network<Training>(tile, total, shared, args, samples, warp);
 
         publish_stores();
-        load_corners(next_corners, mine, next);
+        load_corners(next_corners, args.texture, mine, next);
         sync_group(group);
-        start_outer_product(total.hidden[0], tile.raw_gradients[0], tile.inputs[0], warp);
-        start_outer_product(total.hidden[1], tile.raw_gradients[1], tile.inputs[1], warp);
-        start_outer_product(total.output, tile.last_inputs, tile.output_gradient, warp);
+        start_weight_gradients(total, tile, warp);
 
         const lane_column input_gradient(tile.input_gradient, warp);
         half2 corner_gradients[LK_CORNERS] = {};
@@ -390,13 +261,13 @@ __launch_bounds__(THREADS, 1) void gradient_kernel(const __grid_constant__ lk_gr
         }
 #pragma unroll
         for (int c = 0; c < LK_CORNERS; c++) {
-            add_to_latents<Training>(mine.is_fine ? args.fine_gradient : args.coarse_gradient,
-                                     here.corner_index(mine, c), corner_gradients[c]);
+            add_to_latents<Training>(args.latent_gradient, here.corner_index(mine, c),
+                                     corner_gradients[c]);
         }
         finish_products(total.hidden[0], total.hidden[1], total.output);
         round_corners(corners, next_corners);
     }
-    write_partial(args.partials + blockIdx.x * LK_PARTIAL_FLOATS, total, shared, group, warp);
+    write_partial(args.first_partial + blockIdx.x * LK_PARTIAL_FLOATS, total, shared, group, warp);
 }
 
 size_t shared_bytes(int threads) {
@@ -406,14 +277,14 @@ size_t shared_bytes(int threads) {
 template <bool Training> lk_status differentiate(const lk_gradient_args &args, lk_target target) {
     launch_shape shape{};
     LK_TRY(resident_shape<gradient_kernel<Training>>(target.device, shared_bytes, &shape));
-    shape.blocks = lk_min(lk_min(shape.blocks, LK_MAX_PARTIALS),
-                          lk_ceil_div(args.batch.count, shape.threads / GROUP));
-    *args.partial_count = shape.blocks;
-    return launch(gradient_kernel<Training>, shape, target, args);
+    LK_TRY(launch_over_tiles(gradient_kernel<Training>, shape, args.batch.count, target, args));
+    args.partials->tiled = args.partials->count;
+    return LK_OK;
 }
 
 } // namespace
 
 lk_status lk_gradient_cuda(const lk_gradient_args *args, lk_target target) {
-    return args->gains ? differentiate<true>(*args, target) : differentiate<false>(*args, target);
+    return args->loss.gains ? differentiate<true>(*args, target)
+                            : differentiate<false>(*args, target);
 }

@@ -13,18 +13,19 @@ class lane_samples {
   public:
     bool inside[2]; /* whether the upper and the lower texel lie in the image */
 
-    __device__ lane_samples(const lk_gradient_args &args, int cell_x, int cell_y) {
+    __device__ lane_samples(const lk_image &image, const lk_mip &mip, int channels, int cell_x,
+                            int cell_y) {
         const int x = cell_x * LK_FINE_CELL + lane_index() / 4 % LK_FINE_CELL;
         const int y = cell_y * LK_FINE_CELL + lane_index() / 16;
-        inside[0] = x < args.texture.width && y < args.texture.height;
-        inside[1] = x < args.texture.width && y + 2 < args.texture.height;
-        const int64_t offset = lk_image_offset(&args.image, x, y, lane_index() % 4);
-        if (args.image.dtype == LK_UINT8) {
-            load<uint8_t>(args, offset);
-        } else if (args.image.dtype == LK_FLOAT32) {
-            load<uint32_t>(args, offset);
+        inside[0] = x < mip.width && y < mip.height;
+        inside[1] = x < mip.width && y + 2 < mip.height;
+        const int64_t offset = lk_image_offset(&image, x, y, lane_index() % 4);
+        if (image.dtype == LK_UINT8) {
+            load<uint8_t>(image, channels, offset);
+        } else if (image.dtype == LK_FLOAT32) {
+            load<uint32_t>(image, channels, offset);
         } else {
-            load<uint16_t>(args, offset);
+            load<uint16_t>(image, channels, offset);
         }
     }
 
@@ -45,15 +46,15 @@ class lane_samples {
     uint32_t bits[OUTPUTS / 2];
 
     template <typename Stored>
-    __device__ __forceinline__ void load(const lk_gradient_args &args, int64_t offset) {
-        const Stored *upper = static_cast<const Stored *>(args.image.data) + offset;
+    __device__ __forceinline__ void load(const lk_image &image, int channels, int64_t offset) {
+        const Stored *upper = static_cast<const Stored *>(image.data) + offset;
 #pragma unroll
         for (int slot = 0; slot < LANE_CHANNELS; slot++) {
-            const bool exists = 4 * slot + lane_index() % 4 < args.texture.channels;
+            const bool exists = 4 * slot + lane_index() % 4 < channels;
             bits[output_index(slot, 0)] = (exists & inside[0]) ? __ldg(upper) : 0;
             bits[output_index(slot, 1)] =
-                (exists & inside[1]) ? __ldg(upper + 2 * args.image.row_stride) : 0;
-            upper += 4 * args.image.channel_stride;
+                (exists & inside[1]) ? __ldg(upper + 2 * image.row_stride) : 0;
+            upper += 4 * image.channel_stride;
         }
     }
 
@@ -81,9 +82,10 @@ __device__ __forceinline__ bool is_masked(const output_fragment &source, int low
 __device__ __forceinline__ float loss_gradient(output_fragment &source,
                                                const output_fragment &outputs,
                                                const bool (&inside)[2], const network &net,
-                                               const float *gains, int mask_channel) {
+                                               const float *gains, const lk_loss &loss) {
+    const int mask_channel = loss.mask_channel;
     bool shown[2] = {true, true};
-    if (mask_channel >= 0) {
+    if (loss.ignore_masked) {
         shown[0] = !is_masked(source, 0, mask_channel);
         shown[1] = !is_masked(source, 1, mask_channel);
     }
@@ -102,7 +104,12 @@ __device__ __forceinline__ float loss_gradient(output_fragment &source,
             const float found = lk_training_error(outputs[i], range, source[i]);
             const float error = counted ? found : 0.0f;
             squared_error += error * error;
-            source[i] = error * gain;
+            float pull = error;
+            if (slot == mask_channel >> 2) { /* the same in all lanes */
+                const float mask_pull = lk_mask_pull(outputs[i], range, source[i], loss);
+                pull = (counted & (channel == mask_channel)) ? mask_pull : error;
+            }
+            source[i] = pull * gain;
         }
     }
     return squared_error;

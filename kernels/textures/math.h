@@ -17,40 +17,22 @@ LK_INLINE int lk_latent_code(float value) {
     return lk_round((value + LK_LATENT_LIMIT) * (1.0f / LK_LATENT_STEP));
 }
 
-typedef struct {
-    int columns, rows, features;
-} lk_grid;
-
-LK_INLINE lk_grid lk_grid_of(int width, int height, int cell, int features) {
-    const lk_grid grid = {lk_ceil_div(width, cell), lk_ceil_div(height, cell), features};
-    return grid;
-}
-
-LK_INLINE lk_grid lk_fine_grid(const lk_texture *texture) {
-    return lk_grid_of(texture->width, texture->height, LK_FINE_CELL, texture->fine_features);
-}
-
-LK_INLINE lk_grid lk_coarse_grid(const lk_texture *texture) {
-    return lk_grid_of(texture->width, texture->height, LK_COARSE_CELL, texture->coarse_features);
-}
-
-/* Both grids together stay under 2^30 latents at the largest size. */
-LK_INLINE int lk_grid_latents(lk_grid grid) {
-    return grid.columns * grid.rows * grid.features;
-}
-
 /* Index of a node's first latent. One past the last column or row wraps to the first; nodes
    further out serve only texels outside the image, so any node will do for them. */
 LK_INLINE int lk_node_index(lk_grid grid, int column, int row) {
-    return ((row < grid.rows ? row : 0) * grid.columns + (column < grid.columns ? column : 0)) *
-           grid.features;
+    const int node =
+        (row < grid.rows ? row : 0) * grid.columns + (column < grid.columns ? column : 0);
+    return grid.first + node * grid.features;
 }
 
-/* Bilinear weight of `corner` at texel (x, y) of a coarse cell. */
-LK_INLINE float lk_coarse_tap(int x, int y, int corner) {
-    const float right = ((float)x + 0.5f) / LK_COARSE_CELL;
-    const float down = ((float)y + 0.5f) / LK_COARSE_CELL;
+LK_INLINE float lk_bilinear_weight(float right, float down, int corner) {
     return (corner % 2 ? right : 1.0f - right) * (corner / 2 ? down : 1.0f - down);
+}
+
+/* The weight of `corner` at texel (x, y) of a coarse cell of 8. */
+LK_INLINE float lk_coarse_tap(int x, int y, int corner) {
+    return lk_bilinear_weight(((float)x + 0.5f) / LK_COARSE_CELL,
+                              ((float)y + 0.5f) / LK_COARSE_CELL, corner);
 }
 
 LK_INLINE float lk_stored_weight(const void *weights, lk_dtype dtype, int index) {
@@ -91,6 +73,60 @@ LK_INLINE float lk_channel_value(float output, lk_channel_range range) {
     return lk_clamp(finite * range.scale + range.bias, range.low, range.high);
 }
 
+/* NaN gives 0. */
+LK_INLINE float lk_limit_to_half(float value) {
+    return value == value ? lk_clamp(value, -LK_HALF_MAX, LK_HALF_MAX) : 0.0f;
+}
+
+/* The HDR curve is linear below this value and logarithmic above. */
+#define LK_HDR_KNEE 0.25f
+
+LK_INLINE float lk_hdr_encode(float value) {
+    return copysignf(lk_log2(1.0f + fabsf(value) / LK_HDR_KNEE), value);
+}
+
+LK_INLINE float lk_hdr_decode(float value) {
+    const float magnitude = (lk_exp2(lk_clamp(fabsf(value), 0.0f, 20.0f)) - 1.0f) * LK_HDR_KNEE;
+    return copysignf(lk_clamp(magnitude, 0.0f, LK_HALF_MAX), value);
+}
+
+/* For a positive base. */
+LK_INLINE float lk_texture_power(float base, float exponent) {
+    return lk_exp2(exponent * lk_log2(base));
+}
+
+LK_INLINE float lk_srgb_decode(float value) {
+    return value <= 0.04045f ? value / 12.92f : lk_texture_power((value + 0.055f) / 1.055f, 2.4f);
+}
+
+LK_INLINE float lk_srgb_encode(float value) {
+    return value <= 0.04045f / 12.92f ? value * 12.92f
+                                      : 1.055f * lk_texture_power(value, 1.0f / 2.4f) - 0.055f;
+}
+
+LK_INLINE float lk_curved(float value, lk_curves curves, int channel) {
+    return curves.hdr >> channel & 1    ? lk_hdr_decode(value)
+           : curves.srgb >> channel & 1 ? lk_srgb_decode(value)
+                                        : value;
+}
+
+/* The slope of lk_curved at `value`, where it gave `curved`. */
+LK_INLINE float lk_curve_slope(float value, float curved, lk_curves curves, int channel) {
+    if (curves.hdr >> channel & 1) {
+        return 0.69314718f * (fabsf(curved) + LK_HDR_KNEE);
+    }
+    if (curves.srgb >> channel & 1) {
+        return value <= 0.04045f ? 1.0f / 12.92f : 2.4f * curved / (value + 0.055f);
+    }
+    return 1.0f;
+}
+
+/* What a value counts as in an error. */
+LK_INLINE float lk_measured(float value, lk_curves curves, int channel) {
+    const float limited = lk_limit_to_half(value);
+    return curves.hdr >> channel & 1 ? limited / (1.0f + fabsf(limited)) : value;
+}
+
 /* The error before the clamp, so that an output stuck outside the range is still pulled back. */
 LK_INLINE float lk_training_error(float output, lk_channel_range range, float source) {
     const float error = output * range.scale + range.bias - source;
@@ -99,8 +135,19 @@ LK_INLINE float lk_training_error(float output, lk_channel_range range, float so
     return lk_clamp(error, least, most);
 }
 
+/* What takes the place of the training error in the mask's gradient. Texels of 0 and 1 are pushed
+   past those values, for the clamp to restore. Their neighbours resist by their clamped error. */
+LK_INLINE float lk_mask_pull(float output, lk_channel_range range, float source, lk_loss loss) {
+    const float value = output * range.scale + range.bias;
+    const float above_zero = lk_larger(value + loss.mask_margin, 0.0f);
+    const float below_one = lk_larger(1.0f + loss.mask_margin - value, 0.0f);
+    return source <= 0.0f   ? loss.mask_weight * above_zero
+           : source >= 1.0f ? -loss.mask_weight * below_one
+                            : lk_clamp(value, 0.0f, 1.0f) - source;
+}
+
 /* Training sums latent gradients in fixed point, where the order of additions does not matter.
-   A latent receives at most 128 terms, so limiting each to 2^21 rules out overflow. */
+   A latent receives at most 512 terms, so limiting each to 2^21 rules out overflow. */
 LK_INLINE int32_t lk_fixed_gradient(float gradient) {
     return lk_is_finite(gradient) ? lk_round(lk_clamp(gradient * 0x1p14f, -0x1p21f, 0x1p21f)) : 0;
 }

@@ -98,6 +98,28 @@ __device__ __forceinline__ void load_biases_and_ranges(network &net, const lk_te
     }
 }
 
+/* For the whole block; it ends with a barrier. */
+template <int Threads>
+__device__ __forceinline__ void load_network(network &net, const lk_texture &texture,
+                                             lk_dtype dtype) {
+    switch (texture.weight_dtype) {
+    case LK_INT8:
+        load_weights<LK_INT8, Threads>(net, texture);
+        break;
+    case LK_E4M3:
+        load_weights<LK_E4M3, Threads>(net, texture);
+        break;
+    case LK_FLOAT16:
+        load_weights<LK_FLOAT16, Threads>(net, texture);
+        break;
+    default:
+        load_weights<LK_FLOAT32, Threads>(net, texture);
+    }
+    load_biases_and_ranges(net, texture, dtype);
+    publish_stores();
+    __syncthreads();
+}
+
 __device__ __forceinline__ half2 clamp_to_one(uint32_t pair) {
 #if __CUDA_ARCH__ >= 860
     uint32_t clamped;
@@ -127,15 +149,13 @@ __device__ __forceinline__ void find_slopes(hidden_fragment &slopes, const hidde
 /* Where nodes are loaded, lane n fetches inputs 2n and 2n + 1: the fine grid's, then the coarse. */
 struct lane_grid {
     bool is_fine;
-    lk_grid grid;
-    int feature;
-    const void *latents;
+    lk_grid grid; /* `first` is this lane's feature of the first node */
 
     __device__ explicit lane_grid(const lk_texture &texture)
         : is_fine(lane_index() < FINE_PAIRS),
-          grid(is_fine ? lk_fine_grid(&texture) : lk_coarse_grid(&texture)),
-          feature(2 * (lane_index() % FINE_PAIRS) % grid.features),
-          latents(is_fine ? texture.fine : texture.coarse) {}
+          grid(is_fine ? texture.chain.mips[0].grids[0] : texture.chain.mips[0].grids[1]) {
+        grid.first += 2 * (lane_index() % FINE_PAIRS) % grid.features;
+    }
 
     /* The cell of this lane's grid that holds a fine cell, along either axis. */
     __device__ int cell(int fine_cell) const {
@@ -143,14 +163,20 @@ struct lane_grid {
     }
 
     __device__ int index(int column, int row) const {
-        return lk_node_index(grid, column, row) + feature;
-    }
-
-    __device__ float2 values(int index) const {
-        const float *pair = static_cast<const float *>(latents) + index;
-        return make_float2(__ldg(pair), __ldg(pair + 1));
+        return lk_node_index(grid, column, row);
     }
 };
+
+__device__ __forceinline__ float2 latent_pair(const lk_texture &texture, unsigned index) {
+    const float *pair = static_cast<const float *>(texture.latents) + index;
+    return make_float2(__ldg(pair), __ldg(pair + 1));
+}
+
+/* Two codes to their values: in bits 4 to 7 of the float16 8.0, a code counts eighths. */
+__device__ __forceinline__ uint32_t unpack_pair(uint32_t codes) {
+    const half2 shifted = as_half2((codes * 0x10010u & 0x00f000f0u) | 0x48004800u);
+    return as_bits(__hsub2(shifted, __float2half2_rn(8.0f + LK_LATENT_LIMIT)));
+}
 
 } // namespace lk::textures
 

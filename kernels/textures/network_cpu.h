@@ -20,7 +20,7 @@ typedef struct {
     LK_ALIGNED float hidden[2][LK_WIDTH * LK_WIDTH];
     float output[LK_WIDTH * OUTPUTS];
     float biases[LK_NEURONS];
-    float taps[LK_CELL_TEXELS][LK_CORNERS][LK_FINE_INPUTS];
+    float taps[LK_CELL_TEXELS][LK_CORNERS][LK_FINE_INPUTS]; /* for the tiled kernels */
     float scale[OUTPUTS], bias[OUTPUTS], low[OUTPUTS], high[OUTPUTS];
     float coarse_taps[TILE_TEXELS][LK_CORNERS];
 } network;
@@ -44,7 +44,8 @@ LK_INLINE void prepare_network(network *net, const lk_texture *texture, lk_dtype
         }
     }
     memcpy(net->biases, texture->biases, sizeof net->biases);
-    memcpy(net->taps, texture->taps, sizeof net->taps);
+    memcpy(net->taps, texture->taps,
+           lk_min(texture->chain.tap_rows, LK_CELL_TEXELS) * sizeof *net->taps);
     for (int c = 0; c < OUTPUTS; c++) {
         const lk_channel_range range = lk_range_of(texture, c, dtype);
         net->scale[c] = range.scale;
@@ -64,12 +65,12 @@ LK_INLINE lk_channel_range channel_range(const network *net, int c) {
 }
 
 LK_INLINE int fine_node_index(const lk_texture *texture, int tile_x, int tile_y, int node) {
-    return lk_node_index(lk_fine_grid(texture), 2 * tile_x + node % TILE_NODES,
+    return lk_node_index(texture->chain.mips[0].grids[0], 2 * tile_x + node % TILE_NODES,
                          2 * tile_y + node / TILE_NODES);
 }
 
 LK_INLINE int coarse_node_index(const lk_texture *texture, int tile_x, int tile_y, int corner) {
-    return lk_node_index(lk_coarse_grid(texture), tile_x + corner % 2, tile_y + corner / 2);
+    return lk_node_index(texture->chain.mips[0].grids[1], tile_x + corner % 2, tile_y + corner / 2);
 }
 
 /* Which of a tile's fine nodes is `corner` of the cell that holds `texel`. */
@@ -101,12 +102,14 @@ LK_INLINE void load_node(float *node, int inputs, const void *grid, bool packed,
 
 LK_INLINE void load_nodes(tile_nodes *nodes, const lk_texture *texture, int tile_x, int tile_y) {
     for (int node = 0; node < TILE_NODES * TILE_NODES; node++) {
-        load_node(nodes->fine[node], LK_FINE_INPUTS, texture->fine, texture->packed,
-                  fine_node_index(texture, tile_x, tile_y, node), texture->fine_features);
+        load_node(nodes->fine[node], LK_FINE_INPUTS, texture->latents, texture->packed,
+                  fine_node_index(texture, tile_x, tile_y, node),
+                  texture->chain.mips[0].grids[0].features);
     }
     for (int corner = 0; corner < LK_CORNERS; corner++) {
-        load_node(nodes->coarse[corner], LK_COARSE_INPUTS, texture->coarse, texture->packed,
-                  coarse_node_index(texture, tile_x, tile_y, corner), texture->coarse_features);
+        load_node(nodes->coarse[corner], LK_COARSE_INPUTS, texture->latents, texture->packed,
+                  coarse_node_index(texture, tile_x, tile_y, corner),
+                  texture->chain.mips[0].grids[1].features);
     }
 }
 
@@ -156,14 +159,21 @@ LK_INLINE void output_layer(float *out, const float *inputs, const network *net)
     apply_layer(out, OUTPUTS, inputs, net->output, &net->biases[LK_OUTPUT_ROW]);
 }
 
+/* From the inputs in `even` to the outputs in `odd`. */
+LK_INLINE void run_network(float *even, float *odd, const network *net) {
+    hidden_layer(odd, odd, even, net, 0);
+    hidden_layer(even, even, odd, net, 1);
+    output_layer(odd, even, net);
+}
+
 /* The part of a tile that lies inside the image. */
 typedef struct {
     int x, y, width, height;
 } tile_area;
 
-LK_INLINE tile_area area_of(const lk_texture *texture, int tile_x, int tile_y) {
-    return (tile_area){TILE * tile_x, TILE * tile_y, lk_min(TILE, texture->width - TILE * tile_x),
-                       lk_min(TILE, texture->height - TILE * tile_y)};
+LK_INLINE tile_area area_of(const lk_mip *mip, int tile_x, int tile_y) {
+    return (tile_area){TILE * tile_x, TILE * tile_y, lk_min(TILE, mip->width - TILE * tile_x),
+                       lk_min(TILE, mip->height - TILE * tile_y)};
 }
 
 LK_INLINE void read_tile_as(lk_dtype dtype, float *restrict values, float *restrict counted,

@@ -14,25 +14,35 @@ constexpr int THREADS = 256, WARPS = THREADS / WARP;
 static_assert(LK_MAX_PARTIALS <= THREADS);
 
 /* Thread i < LK_BASIS receives entry i of the row's sum; `extra` is where the last entry lies. */
-__device__ __forceinline__ float sum_row(const float *partials, int count, int row, int extra) {
+__device__ __forceinline__ float sum_row(lk_partials all, int row, int extra) {
     constexpr int QUADS = LK_WIDTH / 4, SHARES = THREADS / QUADS;
     __shared__ float4 shares[SHARES][QUADS];
     __shared__ float extras[WARPS];
     const int thread = static_cast<int>(threadIdx.x);
 
-    float last = thread < count ? partials[thread * LK_PARTIAL_FLOATS + extra] : 0.0f;
-    float4 terms[LK_MAX_PARTIALS / SHARES] = {}, quad = {};
+    const lk_partials some = lk_partials_with(all, row * LK_WIDTH);
+    float last = 0.0f;
+    float4 quad = {};
+#pragma unroll 1
+    for (int first = 0; first < some.count; first += LK_MAX_PARTIALS) {
+        const float *partials = some.data + first * LK_PARTIAL_FLOATS;
+        const int count = lk_min(some.count - first, LK_MAX_PARTIALS);
+        const float extra_term =
+            thread < count ? partials[thread * LK_PARTIAL_FLOATS + extra] : 0.0f;
+        float4 terms[LK_MAX_PARTIALS / SHARES] = {};
 #pragma unroll
-    for (int i = 0; i < LK_MAX_PARTIALS / SHARES; i++) {
-        const int partial = i * SHARES + thread / QUADS;
-        if (partial < count) {
-            terms[i] = *reinterpret_cast<const float4 *>(
-                &partials[partial * LK_PARTIAL_FLOATS + row * LK_WIDTH + thread % QUADS * 4]);
+        for (int i = 0; i < LK_MAX_PARTIALS / SHARES; i++) {
+            const int partial = i * SHARES + thread / QUADS;
+            if (partial < count) {
+                terms[i] = *reinterpret_cast<const float4 *>(
+                    &partials[partial * LK_PARTIAL_FLOATS + row * LK_WIDTH + thread % QUADS * 4]);
+            }
         }
-    }
 #pragma unroll
-    for (const float4 &term : terms) {
-        quad = make_float4(quad.x + term.x, quad.y + term.y, quad.z + term.z, quad.w + term.w);
+        for (const float4 &term : terms) {
+            quad = make_float4(quad.x + term.x, quad.y + term.y, quad.z + term.z, quad.w + term.w);
+        }
+        last += extra_term;
     }
     shares[thread / QUADS][thread % QUADS] = quad;
     last = warp_sum(last);
@@ -64,23 +74,27 @@ __device__ __forceinline__ int bias_of(int row) {
 
 __global__ __launch_bounds__(THREADS) void sum_partials_kernel(lk_sum_partials_args args) {
     const int row = static_cast<int>(blockIdx.x), i = static_cast<int>(threadIdx.x);
-    const float sum = sum_row(args.partials, args.partial_count, row, bias_of(row));
+    const float sum = sum_row(args.partials, row, bias_of(row));
     if (i < row_size(row)) {
         args.sum[lk_row_entry(row, i)] += sum;
     }
 }
 
-/* For one warp. */
+/* A warp for each level. */
 __device__ __forceinline__ void add_totals(const lk_step_network_args &args) {
-    float error = 0.0f, texels = 0.0f;
-    for (int p = static_cast<int>(threadIdx.x); p < args.partial_count; p += WARP) {
-        error += args.partials[p * LK_PARTIAL_FLOATS + LK_ERROR_AT];
-        texels += args.partials[p * LK_PARTIAL_FLOATS + LK_TEXELS_AT];
-    }
-    error = warp_sum(error);
-    texels = warp_sum(texels);
-    if (threadIdx.x == 0) {
-        lk_add_to_totals(args.totals, error, texels);
+    for (int level = static_cast<int>(threadIdx.x / WARP); level < LK_MAX_LEVELS; level += WARPS) {
+        const int at = LK_ERRORS_AT + 2 * level;
+        const lk_partials some = lk_partials_with(args.partials, at);
+        float error = 0.0f, texels = 0.0f;
+        for (int p = lane_index(); p < some.count; p += WARP) {
+            error += some.data[p * LK_PARTIAL_FLOATS + at];
+            texels += some.data[p * LK_PARTIAL_FLOATS + at + 1];
+        }
+        error = warp_sum(error);
+        texels = warp_sum(texels);
+        if (lane_index() == 0 && some.count > 0) {
+            lk_add_to_totals(args.totals, level, error, texels);
+        }
     }
 }
 
@@ -93,20 +107,19 @@ __device__ __forceinline__ void count_skipped(lk_training_totals *totals, int st
     }
 }
 
-__global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_args args) {
+__global__ __launch_bounds__(THREADS) void step_network_kernel(
+    const __grid_constant__ lk_step_network_args args) {
     constexpr int BASIS_FLOATS = LK_BASIS * LK_BASIS;
     __shared__ float basis[BASIS_FLOATS]; /* an odd row length suits both directions */
     __shared__ float2 moments[LK_BASIS];
     __shared__ float steps[LK_BASIS];
     const int row = static_cast<int>(blockIdx.x), i = static_cast<int>(threadIdx.x);
-    if (row == LK_PARAMETER_ROWS) {
-        if (i < WARP) {
-            add_totals(args);
-        }
+    if (row == lk_live_rows(args.partials)) {
+        add_totals(args);
         return;
     }
     const bool rotated = row < LK_NEURONS, active = i < row_size(row);
-    const lk_adam adam = rotated ? args.neuron_adam : args.tap_adam;
+    const lk_adam adam = lk_row_adam(&args, row);
     const int entry = lk_row_entry(row, active ? i : 0);
     const float parameter = args.parameters[entry];
     const float old_momentum = args.momentum[entry], old_variance = args.variance[entry];
@@ -119,7 +132,7 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(lk_step_network_a
         }
     }
 
-    float gradient = sum_row(args.partials, args.partial_count, row, bias_of(row));
+    float gradient = sum_row(args.partials, row, bias_of(row));
     float momentum = lk_adam_momentum(adam, old_momentum, gradient);
     if (active) {
         moments[i] = make_float2(gradient, momentum);
@@ -202,11 +215,11 @@ __global__ __launch_bounds__(THREADS) void pack_latents_kernel(lk_pack_latents_a
 } // namespace
 
 lk_status lk_sum_partials_cuda(const lk_sum_partials_args *args, lk_target target) {
-    return launch(sum_partials_kernel, {LK_PARAMETER_ROWS, THREADS}, target, *args);
+    return launch(sum_partials_kernel, {lk_live_rows(args->partials), THREADS}, target, *args);
 }
 
 lk_status lk_step_network_cuda(const lk_step_network_args *args, lk_target target) {
-    return launch(step_network_kernel, {LK_PARAMETER_ROWS + 1, THREADS}, target, *args);
+    return launch(step_network_kernel, {lk_live_rows(args->partials) + 1, THREADS}, target, *args);
 }
 
 lk_status lk_step_latents_cuda(const lk_step_latents_args *args, lk_target target) {

@@ -4,9 +4,9 @@
 
 enum { ROWS_PER_TASK = 16, LATENTS_PER_TASK = 4096 };
 
-static void add_partials(float *restrict sum, const float *restrict partials, int partial_count,
-                         int first, int count) {
-    for (int p = 0; p < partial_count; p++) {
+static void add_partials(float *restrict sum, lk_partials all, int first, int count) {
+    const float *restrict partials = all.data; /* the CPU's hold every entry */
+    for (int p = 0; p < all.count; p++) {
         for (int i = 0; i < count; i++) {
             sum[i] += partials[p * LK_PARTIAL_FLOATS + first + i];
         }
@@ -15,7 +15,7 @@ static void add_partials(float *restrict sum, const float *restrict partials, in
 
 lk_status LK_CPU_BUILD(lk_sum_partials)(const lk_sum_partials_args *args, lk_target target) {
     (void)target;
-    add_partials(args->sum, args->partials, args->partial_count, 0, LK_PARAMETERS);
+    add_partials(args->sum, args->partials, 0, LK_PARAMETERS);
     return LK_OK;
 }
 
@@ -36,12 +36,11 @@ static void rotate(float *restrict out, const float *vector, const float *matrix
 static bool step_row(const lk_step_network_args *args, int row, const float *basis,
                      const float *transpose) {
     const int size = basis ? LK_BASIS : LK_WIDTH;
-    const lk_adam adam = basis ? args->neuron_adam : args->tap_adam;
+    const lk_adam adam = lk_row_adam(args, row);
     float gradient[LK_BASIS] = {0}, momentum[LK_BASIS], rotated[2][LK_BASIS], steps[LK_BASIS];
-    add_partials(gradient, args->partials, args->partial_count, row * LK_WIDTH, LK_WIDTH);
+    add_partials(gradient, args->partials, row * LK_WIDTH, LK_WIDTH);
     if (basis) {
-        add_partials(&gradient[LK_WIDTH], args->partials, args->partial_count, LK_BIASES_AT + row,
-                     1);
+        add_partials(&gradient[LK_WIDTH], args->partials, LK_BIASES_AT + row, 1);
     }
     bool finite = true;
     for (int i = 0; i < size; i++) {
@@ -93,20 +92,23 @@ static void step_rows(const void *context, int task) {
             transpose[k * LK_BASIS + i] = basis[i * LK_BASIS + k];
         }
     }
-    for (int row = first; row < first + ROWS_PER_TASK; row++) {
+    const int end = lk_min(first + ROWS_PER_TASK, lk_live_rows(job->args->partials));
+    for (int row = first; row < end; row++) {
         job->skipped[task] |= !step_row(job->args, row, basis, basis ? transpose : NULL);
     }
 }
 
 lk_status LK_CPU_BUILD(lk_step_network)(const lk_step_network_args *args, lk_target target) {
     (void)target;
-    enum { TASKS = LK_PARAMETER_ROWS / ROWS_PER_TASK };
-    bool skipped[TASKS] = {0};
-    lk_parallel_for(TASKS, step_rows, &(network_step){args, skipped});
+    bool skipped[LK_BIASES_AT / LK_WIDTH / ROWS_PER_TASK + 1] = {0};
+    const int tasks = lk_ceil_div(lk_live_rows(args->partials), ROWS_PER_TASK);
+    lk_parallel_for(tasks, step_rows, &(network_step){args, skipped});
 
-    float totals[2] = {0};
-    add_partials(totals, args->partials, args->partial_count, LK_ERROR_AT, 2);
-    lk_add_to_totals(args->totals, totals[0], totals[1]);
+    float totals[2 * LK_MAX_LEVELS] = {0};
+    add_partials(totals, args->partials, LK_ERRORS_AT, 2 * LK_MAX_LEVELS);
+    for (int level = 0; level < LK_MAX_LEVELS; level++) {
+        lk_add_to_totals(args->totals, level, totals[2 * level], totals[2 * level + 1]);
+    }
     args->totals->skipped_steps += memchr(skipped, true, sizeof skipped) != NULL;
     return LK_OK;
 }

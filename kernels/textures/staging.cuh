@@ -190,7 +190,7 @@ __device__ __forceinline__ void report_errors(const lk_texture_decode_args &args
                 total += sums[warp * WARP + lane];
             }
         }
-        atomicAdd(&args.mse[thread], total / (args.texture.width * args.texture.height));
+        atomicAdd(&args.mse[thread], total / (args.region.width * args.region.height));
     }
 }
 

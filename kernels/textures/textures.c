@@ -2,25 +2,61 @@
 #include "textures/textures.h"
 
 #include "core/arena.h"
-#include "textures/stages.h"
+#include "textures/texels.h"
 
-static int tile_count(int width, int height) {
-    return lk_ceil_div(width, LK_COARSE_CELL) * lk_ceil_div(height, LK_COARSE_CELL);
+enum { STEADY_BLOCKS = 16 }; /* of a level in each step, from which its offsets move freely */
+
+static int tile_count(const lk_chain *chain) {
+    return lk_ceil_div(chain->mips[0].width, LK_COARSE_CELL) *
+           lk_ceil_div(chain->mips[0].height, LK_COARSE_CELL);
+}
+
+/* Whether level 0 suits the tiled kernels, which are several times as fast as the others. */
+static bool is_tiled(const lk_chain *chain) {
+    return 1 << chain->mips[0].cell_bits == LK_FINE_CELL;
 }
 
 static float *take_partials(lk_arena *arena) {
-    return lk_arena_take(arena, sizeof(float) * LK_MAX_PARTIALS * LK_PARTIAL_FLOATS);
+    return lk_arena_take(arena, sizeof(float) * 2 * LK_MAX_PARTIALS * LK_PARTIAL_FLOATS);
 }
 
 lk_status lk_texture_decode(const lk_texture_decode_args *args, lk_target target) {
     if (args->source.data) {
         LK_TRY(lk_zero(args->mse, sizeof(double) * args->texture.channels, target));
     }
-    return LK_RUN(lk_decode, args, target);
+    const lk_chain *chain = &args->texture.chain;
+    const lk_region region = args->region;
+    if (is_tiled(chain) && region.level == 0 && region.width == chain->mips[0].width &&
+        region.height == chain->mips[0].height && !(args->curves.hdr | args->curves.srgb)) {
+        return LK_RUN(lk_decode, args, target);
+    }
+    const lk_gather_args gather = {.texture = args->texture,
+                                   .samples.count = region.width * region.height,
+                                   .region = region,
+                                   .curves = args->curves,
+                                   .out = args->out};
+    LK_TRY(LK_RUN(lk_gather, &gather, target));
+    return args->source.data ? LK_RUN(lk_measure, args, target) : LK_OK;
+}
+
+lk_status lk_texture_sample(const lk_texture_sample_args *args, lk_target target) {
+    const lk_gather_args gather = {.texture = args->texture,
+                                   .samples = args->samples,
+                                   .region = {.width = args->samples.count, .height = 1},
+                                   .curves = args->curves,
+                                   .out = args->out};
+    return args->samples.count > 0 ? LK_RUN(lk_gather, &gather, target) : LK_OK;
 }
 
 lk_status lk_texture_statistics(const lk_texture_statistics_args *args, lk_target target) {
     return LK_RUN(lk_statistics, args, target);
+}
+
+lk_status lk_texture_prepare(const lk_texture_prepare_args *args, lk_target target) {
+    const int texels =
+        lk_max(args->width >> args->halve, 1) * lk_max(args->height >> args->halve, 1);
+    const lk_prepare_args prepare = {.items.count = texels, .job = *args};
+    return LK_RUN(lk_prepare, &prepare, target);
 }
 
 size_t lk_texture_backward_workspace(void) {
@@ -29,46 +65,54 @@ size_t lk_texture_backward_workspace(void) {
     return lk_arena_size(&arena);
 }
 
-lk_status lk_texture_backward(const lk_texture_backward_args *args, lk_target target) {
-    const lk_texture *texture = &args->texture;
-    const size_t fine = lk_grid_latents(lk_fine_grid(texture));
-    const size_t coarse = lk_grid_latents(lk_coarse_grid(texture));
-    LK_TRY(lk_zero(args->fine_gradient, sizeof(float) * fine, target));
-    LK_TRY(lk_zero(args->coarse_gradient, sizeof(float) * coarse, target));
-    LK_TRY(lk_zero(args->parameter_gradient, sizeof(float) * LK_PARAMETERS, target));
-
-    lk_arena arena = {.base = args->workspace};
-    float *partials = take_partials(&arena);
-    lk_sum_partials_args sum = {.partials = partials, .sum = args->parameter_gradient};
-    lk_gradient_args gradient = {.texture = *texture,
+static lk_status backward_tiles(const lk_texture_backward_args *args, lk_sum_partials_args *sum,
+                                lk_target target) {
+    lk_gradient_args gradient = {.texture = args->texture,
                                  .image = args->output_gradient,
-                                 .mask_channel = -1,
-                                 .fine_gradient = args->fine_gradient,
-                                 .coarse_gradient = args->coarse_gradient,
-                                 .partials = partials,
-                                 .partial_count = &sum.partial_count};
-    const int tiles = tile_count(texture->width, texture->height);
+                                 .latent_gradient = args->latent_gradient,
+                                 .partials = &sum->partials};
+    const int tiles = tile_count(&args->texture.chain);
     for (int first = 0; first < tiles; first += LK_MAX_STEP_TILES) {
         gradient.batch = (lk_batch){first, 1, lk_min(LK_MAX_STEP_TILES, tiles - first), tiles};
+        sum->partials.count = 0;
         LK_TRY(LK_RUN(lk_gradient, &gradient, target));
-        LK_TRY(LK_RUN(lk_sum_partials, &sum, target));
+        LK_TRY(LK_RUN(lk_sum_partials, sum, target));
     }
     return LK_OK;
 }
 
+lk_status lk_texture_backward(const lk_texture_backward_args *args, lk_target target) {
+    LK_TRY(lk_zero(args->latent_gradient, sizeof(float) * args->texture.chain.latents, target));
+    LK_TRY(lk_zero(args->parameter_gradient, sizeof(float) * LK_PARAMETERS, target));
+    lk_arena arena = {.base = args->workspace};
+    lk_sum_partials_args sum = {.partials.data = take_partials(&arena),
+                                .sum = args->parameter_gradient};
+    if (!args->gains) {
+        return backward_tiles(args, &sum, target);
+    }
+    if (args->samples.count == 0) {
+        return LK_OK;
+    }
+    const lk_scatter_args scatter = {.texture = args->texture,
+                                     .loss.gains = args->gains,
+                                     .image = args->output_gradient,
+                                     .latent_gradient = args->latent_gradient,
+                                     .partials = &sum.partials,
+                                     .samples = args->samples,
+                                     .curves = args->curves,
+                                     .place_gradient = args->place_gradient};
+    LK_TRY(LK_RUN(lk_scatter, &scatter, target));
+    return LK_RUN(lk_sum_partials, &sum, target);
+}
+
 typedef struct {
-    int fine_count; /* where the coarse grid starts among the latents */
     lk_latent_state latents;
     float *partials;
 } training_buffers;
 
-static training_buffers carve_training(const lk_texture_train_args *args, lk_arena *arena) {
-    const int fine =
-        lk_grid_latents(lk_grid_of(args->width, args->height, LK_FINE_CELL, args->fine_features));
-    const int coarse = lk_grid_latents(
-        lk_grid_of(args->width, args->height, LK_COARSE_CELL, args->coarse_features));
-    const size_t bytes = sizeof(float) * (fine + coarse);
-    training_buffers buffers = {.fine_count = fine, .latents.count = fine + coarse};
+static training_buffers carve_training(const lk_chain *chain, lk_arena *arena) {
+    const size_t bytes = sizeof(float) * chain->latents;
+    training_buffers buffers = {.latents.count = chain->latents};
     buffers.latents.value = lk_arena_take(arena, bytes);
     buffers.latents.momentum = lk_arena_take(arena, bytes);
     buffers.latents.variance = lk_arena_take(arena, bytes);
@@ -78,9 +122,9 @@ static training_buffers carve_training(const lk_texture_train_args *args, lk_are
     return buffers;
 }
 
-size_t lk_texture_train_workspace(const lk_texture_train_args *args) {
+size_t lk_texture_train_workspace(const lk_chain *chain) {
     lk_arena arena = {0};
-    carve_training(args, &arena);
+    carve_training(chain, &arena);
     return lk_arena_size(&arena);
 }
 
@@ -95,8 +139,7 @@ static int common_divisor(int a, int b) {
 
 /* An epoch walks the tiles from a random start with a stride near the golden section of their
    number, so each of its batches is spread evenly over the image. */
-static lk_batch draw_batch(const lk_texture_train_args *args, int step) {
-    const int tiles = tile_count(args->width, args->height);
+static lk_batch draw_batch(const lk_texture_train_args *args, int step, int tiles) {
     const int64_t part = step % args->steps_per_epoch;
     const uint32_t key = lk_random_key(~args->seed, (uint32_t)(step / args->steps_per_epoch));
     lk_batch epoch = {.first = (int)(lk_random_bits(key, 0) % (uint32_t)tiles), .total = tiles};
@@ -116,11 +159,53 @@ static lk_adam adam_at(lk_betas betas, float rate, int update) {
     return (lk_adam){betas, (float)(rate * correction), rate};
 }
 
+static lk_status differentiate(const lk_texture_train_args *args, const training_buffers *buffers,
+                               int step, lk_partials *partials, lk_target target) {
+    lk_scatter_args scatter = {
+        .texture = {.channels = args->channels,
+                    .latents = buffers->latents.noisy,
+                    .taps = args->parameters + LK_TAPS_AT,
+                    .offsets = args->parameters + LK_OFFSETS_AT,
+                    .weight_dtype = LK_FLOAT32,
+                    .weights = args->parameters,
+                    .biases = args->parameters + LK_BIASES_AT,
+                    .ranges = args->ranges,
+                    .chain = args->chain},
+        .loss = args->loss,
+        .image = args->source,
+        .latent_gradient = buffers->latents.gradient,
+        .partials = partials,
+        .first_level = is_tiled(&args->chain),
+        .mips = args->mips,
+        .level_weights = {1.0f},
+    };
+    scatter.loss.mask_weight = args->schedule[step - args->first_step].mask_weight;
+    memcpy(&scatter.level_weights[1], args->mip_weights, sizeof args->mip_weights);
+    if (is_tiled(&args->chain)) {
+        const lk_gradient_args gradient = {.texture = scatter.texture,
+                                           .batch =
+                                               draw_batch(args, step, tile_count(&args->chain)),
+                                           .loss = scatter.loss,
+                                           .image = args->source,
+                                           .latent_gradient = scatter.latent_gradient,
+                                           .partials = partials};
+        LK_TRY(LK_RUN(lk_gradient, &gradient, target));
+    }
+    int blocks = 0;
+    for (int level = scatter.first_level; level < args->chain.levels; level++) {
+        blocks += lk_block_count(&args->chain.mips[level]);
+    }
+    if (blocks > 0) {
+        scatter.batch = draw_batch(args, step, blocks);
+    }
+    return scatter.batch.count > 0 ? LK_RUN(lk_scatter, &scatter, target) : LK_OK;
+}
+
 static lk_status train_network(const lk_texture_train_args *args, const training_buffers *buffers,
                                int step, lk_target target) {
     const lk_schedule_entry entry = args->schedule[step - args->first_step];
     lk_step_network_args update = {
-        .partials = buffers->partials,
+        .partials.data = buffers->partials,
         .parameters = args->parameters,
         .momentum = args->moments,
         .variance = args->moments + LK_PARAMETERS,
@@ -132,29 +217,13 @@ static lk_status train_network(const lk_texture_train_args *args, const training
         .tap_adam = adam_at(args->network_betas, entry.tap_rate, step + 1),
         .shrink = entry.shrink,
     };
-    const lk_gradient_args gradient = {
-        .texture = {.width = args->width,
-                    .height = args->height,
-                    .channels = args->channels,
-                    .fine_features = args->fine_features,
-                    .coarse_features = args->coarse_features,
-                    .fine = buffers->latents.noisy,
-                    .coarse = buffers->latents.noisy + buffers->fine_count,
-                    .taps = args->parameters + LK_TAPS_AT,
-                    .weight_dtype = LK_FLOAT32,
-                    .weights = args->parameters,
-                    .biases = args->parameters + LK_BIASES_AT,
-                    .ranges = args->ranges},
-        .batch = draw_batch(args, step),
-        .gains = args->gains,
-        .image = args->source,
-        .mask_channel = args->mask_channel,
-        .fine_gradient = buffers->latents.gradient,
-        .coarse_gradient = buffers->latents.gradient + buffers->fine_count / 2,
-        .partials = buffers->partials,
-        .partial_count = &update.partial_count,
-    };
-    LK_TRY(LK_RUN(lk_gradient, &gradient, target));
+    /* At the full rate, offsets that few texels speak for wander off where no latent can follow. */
+    for (int level = 1; level < args->chain.levels; level++) {
+        const float blocks_a_step =
+            (float)lk_block_count(&args->chain.mips[level]) / (float)args->steps_per_epoch;
+        update.offset_paces[level - 1] = lk_clamp(blocks_a_step / STEADY_BLOCKS, 0.0f, 1.0f);
+    }
+    LK_TRY(differentiate(args, buffers, step, &update.partials, target));
     return LK_RUN(lk_step_network, &update, target);
 }
 
@@ -174,7 +243,7 @@ static lk_status train_latents(const lk_texture_train_args *args, const training
 
 lk_status lk_texture_train(const lk_texture_train_args *args, lk_target target) {
     lk_arena arena = {.base = args->workspace};
-    const training_buffers buffers = carve_training(args, &arena);
+    const training_buffers buffers = carve_training(&args->chain, &arena);
 
     for (int i = 0; i < args->steps; i++) {
         const int step = args->first_step + i;
@@ -188,10 +257,6 @@ lk_status lk_texture_train(const lk_texture_train_args *args, lk_target target) 
         }
     }
 
-    const lk_latent_state *latents = &buffers.latents;
-    const lk_pack_latents_args fine = {buffers.fine_count / 2, latents->value, args->fine_codes};
-    const lk_pack_latents_args coarse = {(latents->count - buffers.fine_count) / 2,
-                                         latents->value + buffers.fine_count, args->coarse_codes};
-    LK_TRY(LK_RUN(lk_pack_latents, &fine, target));
-    return LK_RUN(lk_pack_latents, &coarse, target);
+    const lk_pack_latents_args pack = {args->chain.latents / 2, buffers.latents.value, args->codes};
+    return LK_RUN(lk_pack_latents, &pack, target);
 }

@@ -52,28 +52,47 @@ def gpu_memory_in_use(device: int, /) -> int: ...
 # The milliseconds between events on the default stream around each call.
 def time_on_gpu(call: Callable[[], object], count: int, device: int, /) -> NDArray[np.float32]: ...
 
-# `tensors` follows the argument table in csrc/textures.c; `size` is (width, height, channels).
+# `tensors` follows the argument tables in csrc/textures*.c. `layout` is a textures.layout.Layout's
+# `native`, and `curves` has a bit for each HDR channel, then one for each sRGB channel.
 def texture_decode(
     tensors: tuple[Any, ...],
     stream: Any,
-    size: tuple[int, int, int],
+    layout: tuple[Any, ...],
+    region: tuple[int, int, int, int, int],  # level, x, y, width, height
+    curves: tuple[int, int],
     operation: str,
     valid_channels: int = ...,
     mask_channel: int = ...,
     /,
 ) -> None: ...
-def texture_backward(
-    tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /
+def texture_sample(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    layout: tuple[Any, ...],
+    sampler: tuple[float, int, bool, int],  # lod, filter, wrap, seed
+    curves: tuple[int, int],
+    /,
+) -> None: ...
+def texture_backward(tensors: tuple[Any, ...], stream: Any, layout: tuple[Any, ...], /) -> None: ...
+def texture_sample_backward(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    layout: tuple[Any, ...],
+    sampler: tuple[float, int, bool, int],
+    curves: tuple[int, int],
+    /,
 ) -> None: ...
 def texture_backward_workspace() -> int: ...
-def texture_statistics(
-    tensors: tuple[Any, ...], stream: Any, size: tuple[int, int, int], /
+def texture_statistics(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
+def texture_prepare(
+    tensors: tuple[Any, ...], stream: Any, curves: tuple[int, int], halve: bool, first_texel: int, /
 ) -> None: ...
 def texture_train(
     tensors: tuple[Any, ...],
     stream: Any,
-    size: tuple[int, int, int],
-    mask_channel: int,
+    layout: tuple[Any, ...],
+    mask: tuple[int, bool, float],  # channel, ignore_masked, margin
+    mip_weights: NDArray[np.float32],
     seed: int,
     first_step: int,
     steps_per_epoch: int,
@@ -82,7 +101,7 @@ def texture_train(
     latent_betas: tuple[float, float],
     /,
 ) -> None: ...
-def texture_train_workspace(width: int, height: int, fine: int, coarse: int, /) -> int: ...
+def texture_train_workspace(layout: tuple[Any, ...], /) -> int: ...
 
 # `tensors` follows the argument table in csrc/spheres.c; `settings` is a spheres.pipeline.Settings.
 def spheres_render(

@@ -239,6 +239,21 @@ def training_error(
     return np.where(_unmasked(source, mask_channel) & ~clamped, error, 0.0)
 
 
+def mask_error(
+    model: Model, source: NDArray[Any], level: int, channel: int, margin: float, weight: float
+) -> Floats:
+    """[h, w]: what takes the place of e in the mask's channel."""
+    scale, bias, _, _ = model.ranges[channel].astype(np.float64)
+    value = network_output(model, level)[..., channel] * scale + bias
+    target = to_unit(source)[..., channel]
+    error: Floats = np.select(
+        [target <= 0, target >= 1],
+        [weight * np.maximum(value + margin, 0), weight * np.minimum(value - 1 - margin, 0)],
+        value.clip(0, 1) - target,
+    )
+    return error
+
+
 def backward(model: Model, output_gradient: NDArray[Any], level: int = 0) -> Gradients:
     """The gradients of sum(output_gradient * network_output(model, level)); both are [H, W, C]."""
     inputs = _network_input(model, level)

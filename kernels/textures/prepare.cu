@@ -1,0 +1,2 @@
+/* The GPU's build of prepare.h. */
+#include "textures/prepare.h"

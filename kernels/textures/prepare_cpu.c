@@ -1,0 +1,2 @@
+/* The CPU's builds of prepare.h. */
+#include "textures/prepare.h"
