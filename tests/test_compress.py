@@ -192,17 +192,18 @@ def test_a_diverged_network_recovers(device, monkeypatch):
         assert psnr(compress(WALL, steps=600, device=device)) > 32
 
 
-@pytest.mark.parametrize("bits", [0.625, 1, 2.5, 3.3, 5, 7.9, 13])
+@pytest.mark.parametrize("bits", [0.625, 1, 2.5, 3.3, 5, 7.9, 13, 13.5, 16.1, 20])
 def test_the_rate_is_the_highest_that_fits(bits):
     texture = compress(WALL, bits, 1, device="cpu")
-    latent_bits = 8 * (texture.model.fine.nbytes + texture.model.coarse.nbytes)
+    latent_bits = 8 * texture.model.latents.nbytes
     assert bits - 1 / 8 < latent_bits / 64**2 == texture.bits_per_texel <= bits
 
 
-def with_value(value):
-    texels = np.zeros((4, 4, 3), np.float32)
-    texels[2, 1, 1] = value
-    return texels
+@pytest.mark.parametrize(("cell", "features", "rate"), [(None, (6, 2), 1.625), (2, (30, 4), 31)])
+def test_latent_shapes_can_be_given(cell, features, rate, device):
+    texture = compress(WALL, steps=200, features=features, cell=cell, device=device)
+    assert texture.bits_per_texel == 8 * texture.model.latents.nbytes / 64**2 == rate
+    assert psnr(texture) > 24 + rate / 2
 
 
 @pytest.mark.parametrize(
@@ -214,11 +215,18 @@ def with_value(value):
         (np.zeros((4, 4), np.uint8), {}, r"material must be \[H, W, C\]"),
         (np.zeros((4, 4, 3)), {}, "material must be uint8, .* got float64"),
         (np.ma.zeros((4, 4, 3), np.uint8), {}, "material is a masked array"),
-        (with_value(np.nan), {}, "must be finite .* channel1"),
-        (with_value(-np.inf), {}, "must be finite .* channel1"),
-        (WALL, {"bits_per_texel": 0.5}, "bits_per_texel must be from 0.625 to 13"),
+        (WALL, {"bits_per_texel": 0.5}, "bits_per_texel must be from 0.625 to 20"),
         (WALL, {"bits_per_texel": np.nan}, "bits_per_texel must be"),
         (WALL, {"features": (7, 8)}, "features must be two even numbers"),
+        (WALL, {"cell": 3}, "cell must be 2 or 4"),
+        (WALL, {"cell": 2, "bits_per_texel": 1}, "a cell of 2 takes at least 2.5 bits"),
+        (WALL, {"hdr": True}, "hdr needs float texels"),
+        (WALL, {"psnr": np.nan}, "psnr must be from 1 to 200"),
+        (WALL, {"psnr": 40, "features": (8, 8)}, "takes no features"),
+        (WALL, {"psnr": 40, "max_bits_per_texel": 0.1}, "max_bits_per_texel must be"),
+        (WALL, {"mips": [WALL.texels]}, r"mip 1 must be uint8 \[32, 32, C\]"),
+        (WALL, {"mips": [WALL.texels[:32, :32, :3]]}, r"mip 1 must be \[h, w, 9\]"),
+        (WALL, {"mips": [None] * 6 + [WALL.texels[:1, :1]]}, "64x64 texels have no mip 7"),
         (WALL, {"steps": 0}, "steps must be an integer"),
         (WALL, {"steps": 1e3}, "steps must be an integer"),
         (WALL, {"seed": -1}, "seed must be an integer"),
@@ -235,9 +243,7 @@ def test_bad_input_is_refused_before_training(material, options, message, device
         compress(material, device=device, progress=pytest.fail, **options)
 
 
-def test_mips_and_bad_recipes_are_refused():
-    with pytest.raises(NotImplementedError, match="mips"):
-        compress(WALL, mips=True)
+def test_bad_recipes_are_refused():
     with pytest.raises(ValueError, match="latent_betas must be"):
         Recipe(latent_betas=(0.9, 1))
 

@@ -1,15 +1,17 @@
 """The .lkt file."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import numpy_decoder
 from lightkiln import textures
 from lightkiln.bench.texture_cases import CASES, Case
-from lightkiln.reference import textures as reference
+from lightkiln.container import Format
 from lightkiln.textures.synthetic import brick_wall
 
 STORED = Path(__file__).parent / "data"
@@ -18,27 +20,11 @@ STORED = Path(__file__).parent / "data"
 @pytest.fixture
 def saved(tmp_path):
     path = tmp_path / "wall.lkt"
-    textures.Texture(Case((24, 16), 4).model(), "cpu").save(path)
+    textures.Texture(Case((24, 16), 4, mips="shared").model(), "cpu").save(path)
     return path
 
 
-def read_with_numpy(path):
-    """The file's header and tensors, read as docs/file-formats.md says."""
-    data = path.read_bytes()
-    start = 8 + int.from_bytes(data[:8], "little")
-    index = json.loads(data[8:start])
-    header = json.loads(index.pop("__metadata__")["lightkiln"])
-    dtypes = {"U8": "u1", "I8": "i1", "F16": "<f2", "F32": "<f4", "U32": "<u4"}
-    tensors = {
-        name: np.frombuffer(
-            data[start:][slice(*entry["data_offsets"])], dtypes[entry["dtype"]]
-        ).reshape(entry["shape"])
-        for name, entry in index.items()
-    }
-    return header, tensors
-
-
-@pytest.mark.parametrize("case", CASES[:3], ids=str)
+@pytest.mark.parametrize("case", [*CASES[:3], *CASES[-4:]], ids=str)
 def test_a_file_round_trips(case, device, tmp_path):
     texture, path = textures.Texture(case.model(), device), tmp_path / "brique é.LKT"
     texture.save(path)
@@ -48,20 +34,38 @@ def test_a_file_round_trips(case, device, tmp_path):
         case.dtype,
         texture.model.labels,
     )
-    np.testing.assert_array_equal(loaded.decode().numpy(), texture.decode().numpy())
+    for level in range(texture.levels):
+        np.testing.assert_array_equal(loaded.decode(level).numpy(), texture.decode(level).numpy())
     assert texture.nbytes == path.stat().st_size
 
 
 def test_weights_and_header_take_under_20_kb():
     texture = textures.compress(brick_wall(32), steps=1, device="cpu")
-    assert texture.nbytes - texture.model.fine.nbytes - texture.model.coarse.nbytes < 20_000
+    assert texture.nbytes - texture.model.latents.nbytes < 20_000
 
 
-def test_numpy_alone_decodes_a_file(saved):
-    header, tensors = read_with_numpy(saved)
-    del tensors["crc32"]
-    decoded = reference.decode(reference.Model(tuple(header["size"]), **tensors), header["dtype"])
-    assert abs(decoded.astype(int) - textures.load(saved, "cpu").decode().numpy()).max() <= 1
+@pytest.mark.parametrize("case", [CASES[4], *CASES[-4:]], ids=str)
+def test_numpy_alone_decodes_a_file(case, tmp_path):
+    texture = textures.Texture(replace(case, weights="int8").model(), "cpu")
+    texture.save(tmp_path / "wall.lkt")
+    levels = list(numpy_decoder.levels(tmp_path / "wall.lkt"))
+    assert len(levels) == texture.levels
+    for level, values in enumerate(levels):
+        np.testing.assert_allclose(texture.decode(level, "float32").numpy(), values, atol=2e-6)
+
+
+def test_version_2_still_opens(device):
+    path = STORED / "texture-v2.lkt"
+    texture, expected = textures.load(path, device), np.load(STORED / "texture-v2.npy")
+    assert (texture.levels, texture.hdr, texture.alpha_channel) == (
+        5,
+        (True,) * 3 + (False,) * 2,
+        4,
+    )
+    assert (texture.maps[0].bc_format, texture.maps[1].first) == ("BC6", 4)
+    for levels in (numpy_decoder.levels(path), (texture.decode(n).numpy() for n in range(5))):
+        found = np.concatenate([level.reshape(-1, 5) for level in levels])
+        np.testing.assert_allclose(found, expected, rtol=0.01, atol=0.01)
 
 
 def test_version_1_still_opens(device):
@@ -120,7 +124,7 @@ def test_a_foreign_file_is_named(contents, saved):
 
 
 def test_a_newer_version_says_to_upgrade(saved):
-    header, tensors = read_with_numpy(saved)
+    header, tensors = numpy_decoder.read(saved)
     safetensors.numpy.save_file(tensors, saved, {"lightkiln": json.dumps(header | {"version": 99})})
     with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
         textures.load(saved)
@@ -131,3 +135,27 @@ def test_missing_files_and_folders_are_named(tmp_path):
         textures.load(tmp_path / "absent")
     with pytest.raises(OSError, match="not a file"):
         textures.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"size": [16384, 16384]},
+        {"size": [24]},
+        {"cell": 3},
+        {"cell": 2},
+        {"features": []},
+        {"features": [[16, 16]]},
+        {"features": [[16.0, 16], [2, 2]]},
+        {"hdr": [4]},
+        {"hdr": "all"},
+        {"maps": []},
+    ],
+    ids=str,
+)
+def test_a_header_that_does_not_fit_its_tensors_is_refused(change, saved):
+    header, tensors = numpy_decoder.read(saved)
+    del tensors["crc32"]
+    Format(header.pop("format"), header.pop("version"), "").write(saved, header | change, tensors)
+    with pytest.raises(ValueError, match=r"cannot load .*wall\.lkt: "):
+        textures.load(saved, "cpu")

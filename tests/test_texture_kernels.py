@@ -33,6 +33,9 @@ def test_drawn_shapes_match_reference(seed, device):
         features=layout.FEATURE_COUNTS[random.integers(len(layout.FEATURE_COUNTS))],
         weights=str(random.choice(list(quantization.WEIGHT_DTYPES))),
         dtype=layout.TEXEL_DTYPES[random.integers(4)].name,
+        cell=layout.CELLS[seed % 2],
+        mips=("", "shared", "own")[seed % 3],
+        curves=seed % 4 == 3,
     )
     for check in texture_accuracy.CHECKS:
         assert_accurate(check, case, device)
@@ -41,7 +44,7 @@ def test_drawn_shapes_match_reference(seed, device):
 @pytest.mark.parametrize("size", [(16384, 1), (1, 16384)])
 def test_longest_sides_match_reference(size, device):
     for check in texture_accuracy.CHECKS:
-        assert_accurate(check, Case(size, 2), device)
+        assert_accurate(check, Case(size, 2, mips="shared"), device)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,7 @@ def test_every_instruction_set_matches_reference():
 
 def test_a_wrong_kernel_fails_the_comparison(monkeypatch):
     monkeypatch.setattr(reference, "CORNERS", ((0, 0), (0, 1), (1, 0), (1, 1)))
-    assert not any(row.passed for row in texture_accuracy.decoding(CASES[-1], "cpu"))
+    assert not any(row.passed for row in texture_accuracy.decoding(CASES[-2], "cpu"))
 
 
 def constant_channels(values):

@@ -33,6 +33,7 @@ class Format:
     name: str
     version: int
     noun: str
+    older: tuple[int, ...] = ()  # versions that `read` also passes on
 
     def recognises(self, path: Path) -> bool:
         """Whether `path` starts like a file of this kind. It may still be damaged."""
@@ -85,7 +86,7 @@ class Format:
             header = json.loads(text)
             if not isinstance(header, dict) or header.get("format") != self.name:
                 raise ValueError(f"it is not a lightkiln {self.noun}")
-            if header["version"] != self.version:
+            if header["version"] not in (*self.older, self.version):
                 raise ValueError(
                     f"it has format version {header['version']}, "
                     f"and this lightkiln reads {self.version}; upgrade lightkiln"

@@ -1,15 +1,33 @@
-"""Seeded textures that `lightkiln compare`, the benchmarks and the tests share."""
+"""Seeded textures and measures that `lightkiln compare`, the benchmarks and the tests share."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.bench.results import relative_error
+from lightkiln.devices import CPU, device_number
 from lightkiln.reference import textures as reference
-from lightkiln.textures import layout, quantization
+from lightkiln.textures import quantization
+from lightkiln.textures.layout import (
+    FEATURE_COUNTS,
+    LATER_TAP_ROWS,
+    LAYER_ROWS,
+    NEURONS,
+    WIDTH,
+    Layout,
+    first_parameters,
+    level_count,
+    level_size,
+    pair_levels,
+    shared_tap_rows,
+    split_parameters,
+)
 from lightkiln.textures.model import Labels, Model
 from lightkiln.textures.quantization import WeightFormat
+
+RELATIVE = "relative L2"
 
 
 @dataclass(frozen=True)
@@ -19,41 +37,60 @@ class Case:
     features: tuple[int, int] = (16, 16)
     weights: WeightFormat = "int8"
     dtype: str = "uint8"
+    cell: int = 4
+    mips: Literal["", "shared", "own"] = ""  # whether later pairs have taps of their own
+    curves: bool = False  # the first map is sRGB, and the channels after it but the mask are HDR
 
     def __str__(self) -> str:
         shape = f"{self.size[0]}x{self.size[1]}x{self.channels}"
-        return f"{shape}-{self.dtype}-{self.features[0]}+{self.features[1]}-{self.weights}"
+        name = f"{shape}-{self.dtype}-{self.features[0]}+{self.features[1]}-{self.weights}"
+        return (
+            name + "-cell2" * (self.cell == 2) + "-mips" * bool(self.mips) + "-curves" * self.curves
+        )
 
-    def model(self, seed: int = 0) -> Model:
+    def layout(self) -> Layout:
+        levels = level_count(self.size) if self.mips else 1
+        later = [
+            FEATURE_COUNTS[37 * n % len(FEATURE_COUNTS)] for n in pair_levels(self.cell, levels)[1:]
+        ]
+        tap_rows = shared_tap_rows(self.cell) + LATER_TAP_ROWS * (self.mips == "own")
+        features = (self.features, *later)
+        return Layout(
+            self.size,
+            self.channels,
+            self.cell,
+            features,
+            levels,
+            tap_rows if levels > 1 else self.cell**2,
+        )
+
+    def model(self, seed: int = 0, layout: Layout | None = None) -> Model:
         """Random, with outputs spread over their ranges and a few past them.
         The last channel is the alpha mask."""
-        random = np.random.default_rng(seed)
-        weights, taps, _ = layout.split_parameters(layout.first_parameters(self.channels, seed))
-        weights[layout.LAYER_ROWS[-1]] *= 4
+        random, layout = np.random.default_rng(seed), layout or self.layout()
+        weights, taps, _, _ = split_parameters(first_parameters(layout, seed))
+        weights[LAYER_ROWS[-1]] *= 4
         scales = quantization.row_scales(weights, self.weights)
         ranges = random.uniform([0.15, 0.4, -0.1, 0.8], [0.3, 0.6, 0.2, 1.1], (self.channels, 4))
-
-        def grid(cell: int, features: int) -> NDArray[np.uint8]:
-            return random.integers(
-                0, 256, layout.grid_shape(self.size, cell, features // 2), np.uint8
-            )
-
+        labels = Labels.numbered(self.channels, alpha_channel=self.channels - 1)
+        first, *others = labels.maps
+        offsets = random.normal(0, 0.2, (layout.levels - 1, WIDTH))
         return Model(
-            self.size,
+            layout,
             np.dtype(self.dtype),
-            Labels.numbered(self.channels, alpha_channel=self.channels - 1),
-            fine=grid(layout.FINE_CELL, self.features[0]),
-            coarse=grid(layout.COARSE_CELL, self.features[1]),
-            taps=taps.astype(np.float16),
+            replace(labels, maps=(replace(first, srgb=self.curves), *others)),
+            hdr=tuple(range(first.count, self.channels - 1)) if self.curves else (),
+            latents=random.integers(0, 256, layout.latents // 2, np.uint8),
+            **quantization.store_inputs(taps[: layout.tap_rows], offsets, layout.cell),
             weights=quantization.store_weights(weights, scales, self.weights),
             weight_scales=scales,
-            biases=random.normal(0, 0.3, layout.NEURONS).astype(np.float32),
+            biases=random.normal(0, 0.3, NEURONS).astype(np.float32),
             ranges=ranges.astype(np.float32),
         )
 
-    def source(self, seed: int = 0) -> NDArray[Any]:
+    def source(self, seed: int = 0, level: int = 0) -> NDArray[Any]:
         """Noise in which about a sixth of the values are exactly 0, and as many exactly 1."""
-        shape = (self.size[1], self.size[0], self.channels)
+        shape = (*level_size(self.size, level)[::-1], self.channels)
         values = np.random.default_rng(seed + 1).uniform(-0.25, 1.25, shape).clip(0, 1)
         dtype = np.dtype(self.dtype)
         return (np.rint(values * np.iinfo(dtype).max) if dtype.kind == "u" else values).astype(
@@ -62,7 +99,25 @@ class Case:
 
 
 def as_reference(model: Model) -> reference.Model:
-    return reference.Model(model.size, **model.tensors())
+    return reference.Model(
+        model.size,
+        model.layout.cell,
+        model.layout.features,
+        **model.operands(),
+        hdr=model.hdr,
+        srgb=model.labels.srgb_channels,
+    )
+
+
+def for_device(device: str, tolerances: tuple[float, float]) -> float:
+    """The first on the CPU, and the second on a GPU."""
+    return tolerances[device_number(device) != CPU]
+
+
+def parameter_error(vector: NDArray[np.float32], expected: reference.Gradients) -> float:
+    exact = (expected.weights, expected.taps, expected.offsets, expected.biases)
+    pairs = zip(split_parameters(vector), exact, strict=True)
+    return float(np.max([relative_error(found[: len(part)], part) for found, part in pairs]))
 
 
 # Sizes lie on and either side of the kernels' tiles: 4, 8, 16 and 64 texels.
@@ -74,4 +129,8 @@ CASES = (
     Case((127, 33), 5, (10, 6), "float16", "uint8"),
     Case((129, 63), 13, (20, 12), "fp8", "float16"),
     Case((160, 96), 9, (16, 16), "int8", "uint8"),
+    Case((3, 2), 2, (4, 2), "float16", "uint8", mips="shared"),
+    Case((67, 41), 9, (16, 16), "int8", "uint8", mips="own"),
+    Case((33, 70), 16, (18, 6), "fp8", "float32", cell=2, mips="shared", curves=True),
+    Case((48, 32), 6, (14, 16), "int8", "float16", curves=True),
 )

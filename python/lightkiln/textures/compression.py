@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln import _native
+from lightkiln import arguments, metrics
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.progress import Reporter, reporting
-from lightkiln.tensors import Stream, Tensor, device_of, empty, numpy_dtype, upload
-from lightkiln.textures import layout, quantization
-from lightkiln.textures.material import Material
-from lightkiln.textures.model import Labels, Model, check_dimensions
+from lightkiln.tensors import Stream, Tensor, device_of, numpy_dtype, to_numpy
+from lightkiln.textures import masks, mipmaps, quantization, rates, search
+from lightkiln.textures.layout import Layout, check_dimensions
+from lightkiln.textures.material import Material, SuppliedMip
+from lightkiln.textures.model import Labels, Model
 from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.recipe import MAX_STEPS, Recipe
+from lightkiln.textures.source import Source, prepare
 from lightkiln.textures.texture import Texture
 from lightkiln.textures.training import Job, Trainer
 
@@ -25,17 +27,22 @@ from lightkiln.textures.training import Job, Trainer
 # float16's subnormals, and large ones inside the latents' fixed-point range.
 _LOSS_SCALE = 8.0
 _FEW_EPOCHS = 20
-_LARGEST_TEXEL = 1e15  # squared errors are summed in float32
+_JUDGED_MIPS, _MOST_LAG = 5, 3.0  # dB
+_HDR_EXTENT = 4  # curved values that weigh as much as the span of an 8-bit map
 
 
 def compress(
     material: Material | Tensor,
     bits_per_texel: float = 5.0,
     steps: int | None = None,
-    mips: bool = False,
+    mips: bool | Sequence[Tensor | None] = False,
     device: object = None,
     *,
+    psnr: float | None = None,
+    max_bits_per_texel: float = rates.MAX_RATE,
     features: tuple[int, int] | None = None,
+    cell: int | None = None,
+    hdr: bool | None = None,
     weights: WeightFormat = "int8",
     channel_weights: Sequence[float] | Mapping[str, float] | None = None,
     alpha_channel: int | None = None,
@@ -48,22 +55,26 @@ def compress(
 ) -> Texture:
     """Fit a neural texture to a material, or to [H, W, C] of uint8, uint16, float16 or float32.
 
-    bits_per_texel: the most that the latents may take, 0.625 to 13 in steps of 1/8.
+    bits_per_texel: the most that level 0's latents may take, 0.625 to 20.
     steps: optimiser steps. By default, a few seconds' worth on a GPU and minutes' on a CPU.
-    mips: must be False; only level 0 is stored.
+    mips: True for every level down to 1x1, or the images of levels 1, 2 and so on. Levels that
+        neither these nor the material supply are generated.
     device: by default the GPU that holds the texels, or else the GPU if there is one.
-    features: (fine, coarse) features a node, in place of `bits_per_texel`.
+    psnr: in place of a rate, the decibels that level 0 is to reach, and pass by at most 0.5.
+        The search takes up to twice as long as one run, and stops at `max_bits_per_texel`.
+    features: (fine, coarse) features a node, in place of a rate.
+    cell: texels from one fine node to the next, 4 or 2. By default 4, up to 13 bits.
+    hdr: whether to fit float maps through a logarithmic curve. By default, those past 1 that are
+        colour or emissive, or whose peak is over 8 times their typical value.
     weights: how the network is stored.
-    channel_weights: each channel's weight in the loss, or weights by map or channel name with 1
-        for the rest. 0 leaves a channel out.
-    alpha_channel: the mask, in place of the material's own.
+    channel_weights: each channel's weight in the loss, or weights by map or channel name, with the
+        material's own or 1 for the rest. 0 leaves a channel out.
+    alpha_channel: the mask, in place of the material's own. Its 0 and 1 decode exactly.
     ignore_masked: spend nothing on the other channels where the mask is 0.
     seed: a run repeats bit for bit on one device and build. That costs nothing, so it holds
         whatever `deterministic` says.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
     """
-    if mips:
-        raise NotImplementedError("compress: mips are not supported; pass mips=False")
     texels = material.texels if isinstance(material, Material) else material
     home = device_of(texels, "compress: material")
     if len(texels.shape) != 3:
@@ -72,12 +83,21 @@ def compress(
     size = (width, height)
     check_dimensions(size, channels)
     labels = _labels(material, channels, alpha_channel)
-    importance = _importance(channel_weights, labels)
+    importance = loss_weights(channel_weights, material, labels)
     if ignore_masked and labels.alpha_channel is None:
         raise ValueError("compress: ignore_masked needs an opacity map or an alpha_channel")
-    features = layout.features_for(bits_per_texel) if features is None else features
-    layout.check_features(features)
     quantization.check_weight_format(weights)
+    supplied = _supplied_mips(material, mips, channels)
+
+    def layout_at(rate: float) -> Layout:
+        return rates.plan(size, channels, rate, features, cell, supplied is not None)
+
+    if psnr is not None:
+        psnr = arguments.number(psnr, "compress: psnr", 1, 200)
+        rates.check_rate(max_bits_per_texel, "max_bits_per_texel")
+        if features is not None or cell is not None:
+            raise ValueError("compress: psnr chooses the latents, so it takes no features or cell")
+    layout = layout_at(bits_per_texel if psnr is None else rates.RATES[0])
     target = home if device is None and home != CPU else device_number(device)
     if home not in (CPU, target):
         raise ValueError(
@@ -89,9 +109,7 @@ def compress(
     _check_integer("steps", steps, 1, MAX_STEPS)
     _check_integer("seed", seed, 0, 2**64 - 1)
 
-    ranges = _channel_ranges(texels, home, stream if home == target else None, labels)
-    if isinstance(material, Material):
-        importance = importance / _map_extents(ranges, labels) ** 2
+    source = prepare(texels, labels, supplied, hdr, target, stream)
     per_epoch = recipe.steps_per_epoch(size, steps)
     if per_epoch > 1 and steps < _FEW_EPOCHS * per_epoch:
         warnings.warn(
@@ -99,35 +117,78 @@ def compress(
             f"latents move once in {per_epoch} steps; take at least {_FEW_EPOCHS * per_epoch}",
             stacklevel=2,
         )
-    if home != target:
-        texels = upload(
-            texels if isinstance(texels, np.ndarray) else np.from_dlpack(texels), target
-        )
-    trainer = Trainer(
-        Job(
-            source=texels,
-            device=target,
-            stream=stream,
-            size=size,
-            features=features,
-            ranges=ranges,
-            gains=_gains(ranges, importance),
-            mask_channel=labels.alpha_channel
-            if ignore_masked and labels.alpha_channel is not None
-            else -1,
-            weight_format=weights,
-            steps=int(steps),
-            seed=int(seed),
-            recipe=recipe,
-        )
+    extents = _extents(source, labels, isinstance(material, Material))
+    job = Job(
+        source=source,
+        layout=layout,
+        gains=_gains(source.ranges, importance / extents**2),
+        mask_channel=-1 if labels.alpha_channel is None else labels.alpha_channel,
+        ignore_masked=bool(ignore_masked),
+        weight_format=weights,
+        steps=int(steps),
+        steps_per_epoch=int(per_epoch),
+        seed=int(seed),
+        recipe=recipe,
     )
-    with reporting(progress, "compressing") as report:
-        skipped = trainer.run(report)
-    if skipped:
-        message = f"compress: skipped {skipped} of {steps} steps whose gradient was not finite"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    model = Model(size, numpy_dtype(texels.dtype), labels, **trainer.tensors())
-    return Texture(model, device_name(target))
+
+    def trial(rate: float, epochs: float) -> tuple[float, tuple[Texture, list[Warning]]]:
+        length = max(round(epochs * per_epoch), 1)
+        fitted = _fit(replace(job, layout=layout_at(rate), steps=length), labels, progress)
+        original = texels if source.hdr else source.texels
+        errors = to_numpy(
+            fitted[0].compare(original, ignore_masked=ignore_masked, stream=stream).mse
+        )
+        peaks = np.where(fitted[0].hdr, 1, extents)
+        return metrics.psnr(float(np.mean((errors / peaks**2)[importance > 0]))), fitted
+
+    if psnr is None:
+        texture, notices = _fit(job, labels, progress)
+    else:
+        offered = [rate for rate in rates.RATES if rate <= max_bits_per_texel]
+        reached, (texture, notices) = search.reach(psnr, trial, offered, steps / per_epoch)
+        if reached < psnr:
+            missed = (
+                f"{psnr:g} dB is out of reach; {texture.bits_per_texel:g} bits give {reached:.2f}"
+            )
+            notices.append(UserWarning(f"compress: {missed}"))
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+    return texture
+
+
+def _fit(
+    job: Job, labels: Labels, progress: Reporter | bool | None
+) -> tuple[Texture, list[Warning]]:
+    """One run, and what to say of it."""
+    trainer, source = Trainer(job), job.source
+    notices: list[Warning] = []
+    with reporting(progress, f"compressing at {job.layout.rate:g} bits") as report:
+        if skipped := trainer.run(report):
+            message = f"skipped {skipped} of {job.steps} steps whose gradient was not finite"
+            notices.append(RuntimeWarning(f"compress: {message}"))
+    if (lags := trainer.level_lags()[:_JUDGED_MIPS]).max(initial=0) > _MOST_LAG:
+        message = f"level {lags.argmax() + 1} is {lags.max():.1f} dB below level 0"
+        notices.append(UserWarning(f"compress: {message}"))
+    dtype = numpy_dtype(source.texels.dtype)
+    model = Model(job.layout, dtype, labels, source.hdr, **trainer.tensors())
+    del trainer  # and its workspace
+    if job.mask_channel >= 0 and job.gains[job.mask_channel]:
+        model, missed = masks.make_exact(model, source, job.mask_channel)
+        if missed:
+            message = f"{missed:,} of the mask's texels of 0 and 1 are not exact"
+            notices.append(UserWarning(f"compress: {message}; take more steps or bits"))
+    return Texture(model, device_name(source.device)), notices
+
+
+def _supplied_mips(
+    material: Material | Tensor, mips: bool | Sequence[Tensor | None], channels: int
+) -> list[SuppliedMip] | None:
+    own = list(material.mips) if isinstance(material, Material) else []
+    if isinstance(mips, list | tuple):
+        return own + mipmaps.supplied_levels(mips, channels)
+    if not isinstance(mips, int | np.bool_) or mips not in (False, True):
+        raise TypeError(f"compress: mips must be True, False or a list of images, got {mips!r}")
+    return own if mips else None
 
 
 def _check_integer(name: str, value: Any, least: int, most: int) -> None:
@@ -140,7 +201,7 @@ def _check_integer(name: str, value: Any, least: int, most: int) -> None:
 def _labels(material: Material | Tensor, channels: int, alpha_channel: int | None) -> Labels:
     labels = Labels.numbered(channels)
     if isinstance(material, Material):
-        labels = Labels(material.channels, material.maps, material.alpha_channel)
+        labels = Labels.of(material)
     if alpha_channel is not None:
         _check_integer("alpha_channel", alpha_channel, 0, channels - 1)
         labels = replace(labels, alpha_channel=int(alpha_channel))
@@ -148,10 +209,14 @@ def _labels(material: Material | Tensor, channels: int, alpha_channel: int | Non
     return labels
 
 
-def _importance(
-    weights: Sequence[float] | Mapping[str, float] | None, labels: Labels
+def loss_weights(
+    weights: Sequence[float] | Mapping[str, float] | None,
+    material: Material | Tensor,
+    labels: Labels,
 ) -> NDArray[np.float64]:
-    importance = np.ones(len(labels.channels))
+    """Of each channel: those given, or else the material's own, and 0 outside the maps."""
+    own = material.channel_weights if isinstance(material, Material) else None
+    importance = np.array(own or [1] * len(labels.channels), np.float64)
     if isinstance(weights, Mapping):
         spans = {entry.name: slice(entry.first, entry.first + entry.count) for entry in labels.maps}
         spans |= {
@@ -169,40 +234,19 @@ def _importance(
     if importance.shape != (len(labels.channels),) or not usable.all() or not importance.any():
         raise ValueError(
             f"compress: channel_weights must be {len(labels.channels)} finite numbers, "
-            f"none negative and not all 0, got {weights}"
+            f"none negative and not all 0, got {importance.tolist()}"
         )
-    return importance
+    return importance * np.isin(range(len(importance)), labels.used_channels)
 
 
-def _channel_ranges(
-    texels: Tensor, device: int, stream: Stream, labels: Labels
-) -> NDArray[np.float32]:
-    """Scale, bias, low and high that give each channel zero mean and about unit spread."""
-    height, width, channels = map(int, texels.shape)
-    bands = empty((_native.STATISTICS_BANDS, channels, 4), np.dtype(np.float64), device, stream)
-    _native.texture_statistics((texels, bands), stream, (width, height, channels))
-    lows, highs, sums, squares = np.moveaxis(bands.numpy(), 2, 0)
-    low, high = lows.min(axis=0), highs.max(axis=0)
-    usable = np.isfinite(squares).all(axis=0) & (np.maximum(-low, high) <= _LARGEST_TEXEL)
-    if not usable.all():
-        raise ValueError(
-            f"compress: material must be finite and within ±{_LARGEST_TEXEL:g}, "
-            f"but {labels.channels[int(np.argmin(usable))]} is not"
-        )
-    mean = sums.sum(axis=0) / (width * height)
-    spread = np.sqrt(np.maximum(squares.sum(axis=0) / (width * height) - mean**2, 0))
-    # Rare outliers must stay within the network's reach. A constant channel gets scale 0.
-    scale = np.clip(spread, (high - low) / 16, high - low)
-    return np.stack([scale, mean, low, high], axis=1).astype(np.float32)
-
-
-def _map_extents(ranges: NDArray[np.float32], labels: Labels) -> NDArray[np.float64]:
-    """For each channel, the span of its map's values if over 1. A height map in centimetres would
-    otherwise take every bit from the maps beside it."""
-    extents = np.ones(len(ranges))
-    for entry in labels.maps:
+def _extents(source: Source, labels: Labels, by_map: bool) -> NDArray[np.float64]:
+    """What each channel's error is divided by: with `by_map`, the span of its map's values if over
+    1. A height map in centimetres would otherwise take every bit from the maps beside it."""
+    extents = np.ones(len(source.ranges))
+    for entry in labels.maps if by_map else ():
         span = slice(entry.first, entry.first + entry.count)
-        extents[span] = (ranges[span, 3] - ranges[span, 2]).max(initial=1)
+        extents[span] = (source.ranges[span, 3] - source.ranges[span, 2]).max(initial=1)
+    extents[list(source.hdr)] = _HDR_EXTENT
     return extents
 
 

@@ -6,7 +6,12 @@ al. 2024). The same covariance stands in for the Hessian when weights are rounde
 free absorb the error, as in GPTQ (Frantar et al. 2022).
 """
 
+import threading
+from functools import cache
+from typing import Any
+
 import numpy as np
+import threadpoolctl
 from numpy.typing import NDArray
 
 from lightkiln.textures import layout, quantization
@@ -14,16 +19,28 @@ from lightkiln.textures.quantization import WeightFormat
 
 _INPUTS = layout.WIDTH + 1  # the bias is the weight of a last, constant input
 _DAMPING = 1e-3  # of the mean variance
+_BLAS_LIMIT = threading.Lock()  # the limit is the whole process's, so it must be undone in order
+
+
+@cache
+def _thread_pools() -> Any:
+    return threadpoolctl.ThreadpoolController()
+
+
+def _eigenvectors(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """On one thread. With BLAS's own, a busy machine takes fifty times as long."""
+    with _BLAS_LIMIT, _thread_pools().limit(limits=1, user_api="blas"):
+        return np.asarray(np.linalg.eigh(matrix)[1], np.float64)
 
 
 def _neurons(vectors: NDArray[np.float32]) -> NDArray[np.float64]:
     """[..., NEURONS, _INPUTS] from parameter vectors."""
-    weights, _, biases = layout.split_parameters(vectors)
+    weights, _, _, biases = layout.split_parameters(vectors)
     return np.concatenate([weights, biases[..., None]], axis=-1, dtype=np.float64)
 
 
 def _set_neurons(vector: NDArray[np.float32], neurons: NDArray[np.float64]) -> None:
-    weights, _, biases = layout.split_parameters(vector)
+    weights, _, _, biases = layout.split_parameters(vector)
     weights[:], biases[:] = neurons[:, :-1], neurons[:, -1]
 
 
@@ -78,7 +95,7 @@ class Conditioner:
         squares = np.empty((layout.NEURONS, _INPUTS))
         free = slice(self.frozen, None)
         for layer, rows in enumerate(layout.LAYER_ROWS):
-            basis[layer, free, free] = np.linalg.eigh(self._covariances[layer, free, free])[1]
+            basis[layer, free, free] = _eigenvectors(self._covariances[layer, free, free])
             along = self._gradients[rows] @ basis[layer]
             squares[rows] = np.einsum("nsk,nsk->nk", along, along) / along.shape[1]
         _set_neurons(variance, weight * squares)

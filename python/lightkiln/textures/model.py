@@ -1,22 +1,24 @@
 """Everything that a compressed texture consists of, on the host."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.textures import layout
-from lightkiln.textures.material import MAX_CHANNELS, MAX_MAP_CHANNELS, MAX_SIZE, Map
+from lightkiln.textures.layout import NEURONS, TAP_ROW, TEXEL_DTYPES, WIDTH, Layout
+from lightkiln.textures.material import MAX_MAP_CHANNELS, Map, Material
 from lightkiln.textures.quantization import WEIGHT_DTYPES, WeightFormat
 
-TENSOR_NAMES = ("fine", "coarse", "taps", "weights", "weight_scales", "biases", "ranges")
+
+def channel_bits(channels: Iterable[int]) -> int:
+    return sum([1 << channel for channel in set(channels)])
 
 
 @dataclass(frozen=True)
 class Labels:
-    """What the channels mean. Decoding does not depend on it."""
+    """What the channels mean."""
 
     channels: tuple[str, ...]
     maps: tuple[Map, ...]
@@ -30,10 +32,29 @@ class Labels:
         return cls(tuple(f"channel{c}" for c in range(count)), tuple(maps), alpha_channel)
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Labels":
+    def from_fields(cls, entries: dict[str, Any]) -> "Labels":
         """The inverse of `dataclasses.asdict`."""
-        maps = tuple(Map(**entry) for entry in fields["maps"])
-        return cls(tuple(fields["channels"]), maps, fields["alpha_channel"])
+        maps = tuple(Map(**entry) for entry in entries["maps"])
+        return cls(tuple(entries["channels"]), maps, entries["alpha_channel"])
+
+    @classmethod
+    def of(cls, material: Material) -> "Labels":
+        return cls(material.channels, material.maps, material.alpha_channel)
+
+    @property
+    def used_channels(self) -> tuple[int, ...]:
+        """Those in a map. A manifest may leave gaps."""
+        return tuple(entry.first + at for entry in self.maps for at in range(entry.count))
+
+    @property
+    def srgb_channels(self) -> tuple[int, ...]:
+        """Those of sRGB maps, but for the mask and for the last of two or four."""
+        encoded = (
+            entry.first + at
+            for entry in self.maps
+            for at in range(entry.count - (entry.count % 2 == 0) if entry.srgb else 0)
+        )
+        return tuple(channel for channel in encoded if channel != self.alpha_channel)
 
     def check(self, count: int) -> None:
         if len(self.channels) != count or not all(isinstance(name, str) for name in self.channels):
@@ -42,7 +63,7 @@ class Labels:
             kinds = tuple(map(type, astuple(entry)))
             if kinds != (str, int, int, bool, str, str) or not 1 <= entry.count <= MAX_MAP_CHANNELS:
                 raise ValueError(f"a map is malformed: {entry}")
-        covered = sorted(entry.first + at for entry in self.maps for at in range(entry.count))
+        covered = sorted(self.used_channels)
         if not covered or covered != sorted(set(covered) & set(range(count))):
             raise ValueError(f"maps must lie apart within {count} channels, got {covered}")
         alpha = self.alpha_channel
@@ -52,34 +73,39 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The tensors of docs/texture-model.md, checked against one another."""
+    """The tensors of docs/file-formats.md, checked against one another."""
 
-    size: tuple[int, int]  # (width, height)
+    layout: Layout
     dtype: np.dtype[Any]  # of the source's texels
     labels: Labels
-    fine: NDArray[np.uint8] = field(repr=False)
-    coarse: NDArray[np.uint8] = field(repr=False)
-    taps: NDArray[np.float16] = field(repr=False)
+    hdr: tuple[int, ...]  # the channels that pass through the HDR curve
+    latents: NDArray[np.uint8] = field(repr=False)
+    taps: NDArray[np.float16] = field(repr=False)  # level 0's
+    mip_taps: NDArray[np.int8] = field(repr=False)
+    mip_offsets: NDArray[np.int8] = field(repr=False)
+    mip_scales: NDArray[np.float32] = field(repr=False)  # of those two
     weights: NDArray[Any] = field(repr=False)  # int8, float16, or uint8 holding FP8
     weight_scales: NDArray[np.float32] = field(repr=False)
     biases: NDArray[np.float32] = field(repr=False)
     ranges: NDArray[np.float32] = field(repr=False)
 
     def __post_init__(self) -> None:
-        channels = len(self.labels.channels)
-        check_dimensions(self.size, channels)
-        if self.dtype not in layout.TEXEL_DTYPES:
+        shape = self.layout
+        if self.dtype not in TEXEL_DTYPES:
             raise ValueError(f"dtype must be uint8, uint16, float16 or float32, got {self.dtype}")
-        self.labels.check(channels)
-        for name, cell in (("fine", layout.FINE_CELL), ("coarse", layout.COARSE_CELL)):
-            depth = getattr(self, name).shape[-1:] or (0,)
-            self._expect(name, [np.uint8], layout.grid_shape(self.size, cell, *depth))
-        layout.check_features(self.features)
-        self._expect("taps", [np.float16], layout.TAPS_SHAPE)
-        self._expect("weights", list(WEIGHT_DTYPES.values()), (layout.NEURONS, layout.WIDTH))
-        self._expect("weight_scales", [np.float32], (layout.NEURONS,))
-        self._expect("biases", [np.float32], (layout.NEURONS,))
-        self._expect("ranges", [np.float32], (channels, 4))
+        self.labels.check(shape.channels)
+        linear = set(range(shape.channels)) - set(self.labels.srgb_channels)
+        if not all(type(channel) is int and channel in linear for channel in self.hdr):
+            raise ValueError(f"hdr must list channels that are not sRGB, got {self.hdr}")
+        self._expect("latents", [np.uint8], (shape.latents // 2,))
+        self._expect("taps", [np.float16], (shape.cell**2, *TAP_ROW))
+        self._expect("mip_taps", [np.int8], (shape.tap_rows - shape.cell**2, *TAP_ROW))
+        self._expect("mip_offsets", [np.int8], (shape.levels - 1, WIDTH))
+        self._expect("mip_scales", [np.float32], (2,))
+        self._expect("weights", list(WEIGHT_DTYPES.values()), (NEURONS, WIDTH))
+        self._expect("weight_scales", [np.float32], (NEURONS,))
+        self._expect("biases", [np.float32], (NEURONS,))
+        self._expect("ranges", [np.float32], (shape.channels, 4))
 
     def _expect(self, name: str, dtypes: Sequence[Any], shape: tuple[int, ...]) -> None:
         tensor = getattr(self, name)
@@ -90,20 +116,31 @@ class Model:
             )
 
     @property
+    def size(self) -> tuple[int, int]:
+        """(width, height)"""
+        return self.layout.size
+
+    @property
     def features(self) -> tuple[int, int]:
-        """Of the fine and the coarse grid."""
-        return 2 * self.fine.shape[2], 2 * self.coarse.shape[2]
+        """Of level 0's fine and coarse grid."""
+        return self.layout.features[0]
 
     @property
     def weight_format(self) -> WeightFormat:
         return next(name for name, dtype in WEIGHT_DTYPES.items() if dtype == self.weights.dtype)
 
     def tensors(self) -> dict[str, NDArray[Any]]:
-        return {name: getattr(self, name) for name in TENSOR_NAMES}
+        """As they are stored."""
+        return {entry.name: getattr(self, entry.name) for entry in fields(self) if not entry.repr}
 
-
-def check_dimensions(size: tuple[int, int], channels: int) -> None:
-    if len(size) != 2 or not all(type(side) is int and 1 <= side <= MAX_SIZE for side in size):
-        raise ValueError(f"a texture's width and height must be from 1 to {MAX_SIZE}, got {size}")
-    if not 1 <= channels <= MAX_CHANNELS:
-        raise ValueError(f"a texture holds 1 to {MAX_CHANNELS} channels, got {channels}")
+    def operands(self) -> dict[str, NDArray[Any]]:
+        """As docs/texture-model.md has them, in the order that the kernels take."""
+        return {
+            "latents": self.latents,
+            "taps": np.concatenate([self.taps, self.mip_taps * self.mip_scales[0]]),
+            "offsets": self.mip_offsets * self.mip_scales[1],
+            "weights": self.weights,
+            "weight_scales": self.weight_scales,
+            "biases": self.biases,
+            "ranges": self.ranges,
+        }

@@ -1,4 +1,4 @@
-"""The stored forms of weights and latents."""
+"""The stored forms of weights, taps and latents."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -49,6 +49,20 @@ def store_weights(
 def real_weights(stored: NDArray[Any], scales: NDArray[np.float32]) -> NDArray[np.float32]:
     values = np.concatenate([_FP8, -_FP8])[stored] if stored.dtype == np.uint8 else stored
     return values.astype(np.float32) * scales[:, None]
+
+
+def store_inputs(taps: NDArray[Any], offsets: NDArray[Any], cell: int) -> dict[str, NDArray[Any]]:
+    """A `Model`'s taps and offsets. Those of the mips take a byte each, to fit the mips' share of a
+    small file; that adds an eighth of the noise that the latents' rounding does."""
+    parts = taps[cell**2 :], offsets
+    scales = np.array([np.abs(part).max(initial=0) / 127 or 1 for part in parts], np.float32)
+    mip_taps, mip_offsets = (np.rint(parts[i] / scales[i]).astype(np.int8) for i in range(2))
+    return {
+        "taps": taps[: cell**2].astype(np.float16),
+        "mip_taps": mip_taps,
+        "mip_offsets": mip_offsets,
+        "mip_scales": scales,
+    }
 
 
 def pack_latents(values: NDArray[Any]) -> NDArray[np.uint8]:

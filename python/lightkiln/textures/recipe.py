@@ -28,6 +28,9 @@ class Recipe:
     noise: float = 1.05  # on latents at the start, in quantisation steps; it fades to 0
     latent_rounding: tuple[float, float] = (0.82, 0.97)  # the first and the last latent freezes
     weight_rounding: tuple[float, float] = (0.8, 0.94)
+    mask_margin: float = 0.04  # how far past 0 and 1 a mask's texels of those values are pushed
+    mask_weight: float = 64.0  # of those texels at the end; it rises from 1
+    mip_lag: float = 1.0  # dB that a level may fall below level 0 before its weight rises
     step_tiles: int = 2112  # most 8x8 tiles in a step: 16 for each multiprocessor of an H100
 
     def __post_init__(self) -> None:
@@ -55,7 +58,7 @@ class Recipe:
         """Small images take several steps an epoch too, once there are enough epochs, since the
         network then moves more often for the same work."""
         tiles = _tiles(size)
-        return max(-(-tiles // self.step_tiles), min(16, tiles // 16, steps // 200))
+        return max(-(-tiles // self.step_tiles), min(16, tiles // 32, steps // 200))
 
     def default_steps(self, size: tuple[int, int], on_gpu: bool) -> int:
         """Whole epochs: more on a GPU, and more for small images, where they cost little."""
@@ -67,7 +70,8 @@ class Recipe:
         return int(epochs) * self.steps_per_epoch(size, MAX_STEPS)
 
     def schedule(self, first: int, end: int, steps: int, epochs: float) -> NDArray[np.float32]:
-        """For steps `first` to `end` - 1: the three rates, shrink, noise and snap."""
+        """For steps `first` to `end` - 1: the three rates, shrink, noise, snap and the mask's
+        weight."""
         step = np.arange(first, end)
         done = step / steps
         warm = np.minimum(1, (step + 1) / min(80, steps / 10))
@@ -83,9 +87,10 @@ class Recipe:
             self.weight_decay * self.network_rate * cosine * shrinking,
             self.noise * (1 - done),
             np.where(rounded < 1, 0.5 * rounded**3, 1),
+            self.mask_weight**done,
         )
         return np.stack(columns, axis=1).astype(np.float32)
 
 
 def _tiles(size: tuple[int, int]) -> int:
-    return math.prod(layout.grid_shape(size, layout.COARSE_CELL, 1))
+    return math.prod(layout.grid_shape(size, layout.TILE, 1))

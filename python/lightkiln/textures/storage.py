@@ -6,27 +6,66 @@ from dataclasses import asdict
 import numpy as np
 
 from lightkiln.container import Format, Header, Tensors
+from lightkiln.textures.layout import TAP_ROW, WIDTH, Layout, grid_shape
 from lightkiln.textures.model import Labels, Model
 
-_FORMAT = Format("lightkiln.texture", 1, "texture")
+_FORMAT = Format("lightkiln.texture", 2, "texture", older=(1,))
+# What a file without mips leaves out.
+_NO_MIPS: Tensors = {
+    "mip_taps": np.zeros((0, *TAP_ROW), np.int8),
+    "mip_offsets": np.zeros((0, WIDTH), np.int8),
+    "mip_scales": np.ones(2, np.float32),
+}
 
 
 def serialize(model: Model) -> bytes:
-    return _FORMAT.serialize(_header(model), model.tensors())
+    return _FORMAT.serialize(*_contents(model))
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
-    _FORMAT.write(path, _header(model), model.tensors())
+    _FORMAT.write(path, *_contents(model))
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
     return _FORMAT.read(path, _model)
 
 
-def _header(model: Model) -> Header:
-    return {"size": model.size, "dtype": np.dtype(model.dtype).name, **asdict(model.labels)}
+def _contents(model: Model) -> tuple[Header, Tensors]:
+    header = {
+        "size": model.size,
+        "dtype": np.dtype(model.dtype).name,
+        "cell": model.layout.cell,
+        "features": model.layout.features,
+        "hdr": model.hdr,
+        **asdict(model.labels),
+    }
+    absent = _NO_MIPS if model.layout.levels == 1 else {}
+    return header, {name: each for name, each in model.tensors().items() if name not in absent}
 
 
 def _model(header: Header, tensors: Tensors) -> Model:
-    labels = Labels.from_fields(header)
-    return Model(tuple(header["size"]), np.dtype(str(header["dtype"])), labels, **tensors)
+    if header["version"] == 1:
+        header, tensors = _from_version_1(header, tensors)
+    labels, tensors = Labels.from_fields(header), _NO_MIPS | tensors
+    layout = Layout(
+        size=tuple(header["size"]),
+        channels=len(labels.channels),
+        cell=header["cell"],
+        features=tuple(map(tuple, header["features"])),
+        levels=1 + len(tensors["mip_offsets"]),
+        tap_rows=len(tensors["taps"]) + len(tensors["mip_taps"]),
+    )
+    return Model(layout, np.dtype(str(header["dtype"])), labels, tuple(header["hdr"]), **tensors)
+
+
+def _from_version_1(header: Header, tensors: Tensors) -> tuple[Header, Tensors]:
+    """It had one level with a cell of 4, and a tensor for each grid."""
+    grids = {4: tensors.pop("fine"), 8: tensors.pop("coarse")}
+    for cell, grid in grids.items():
+        if grid.ndim != 3 or grid.shape != grid_shape(header["size"], cell, grid.shape[2]):
+            raise ValueError(f"a grid of {list(grid.shape)} does not fit the size {header['size']}")
+    features = [2 * grid.shape[2] for grid in grids.values()]
+    return (
+        header | {"cell": 4, "features": [features], "hdr": []},
+        tensors | {"latents": np.concatenate([grid.ravel() for grid in grids.values()])},
+    )
