@@ -6,24 +6,32 @@
 >>> texels = load("bricks.lkt").decode().numpy()               # doctest: +SKIP
 """
 
+from lightkiln.textures.block_rates import BlockQuality, block_quality
 from lightkiln.textures.compression import compress
 from lightkiln.textures.export import save_maps
 from lightkiln.textures.loading import load_material, load_materials
-from lightkiln.textures.material import Map, Material
+from lightkiln.textures.material import Map, Material, SuppliedMip
+from lightkiln.textures.mipmaps import generate_mips
 from lightkiln.textures.model import Model
 from lightkiln.textures.recipe import Recipe
+from lightkiln.textures.report import write_report
 from lightkiln.textures.texture import Comparison, Texture, load
 
 __all__ = [
+    "BlockQuality",
     "Comparison",
     "Map",
     "Material",
     "Model",
     "Recipe",
+    "SuppliedMip",
     "Texture",
+    "block_quality",
     "compress",
+    "generate_mips",
     "load",
     "load_material",
     "load_materials",
     "save_maps",
+    "write_report",
 ]
