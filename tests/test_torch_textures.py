@@ -47,7 +47,8 @@ def test_gradients_match_the_reference_at_any_scale(module, device, torch, scale
     found = gradients(module, (output * torch.tensor(weights, device=device)).sum())
     expected = reference.backward(as_reference(CASE.model()), weights)
     tolerance = 1e-5 if device == "cpu" else 4e-3  # those of `lightkiln compare`
-    for name, gradient in zip(NAMES, found, strict=True):
+    found[:2] = [np.concatenate([grid.ravel() for grid in found[:2]])]
+    for name, gradient in zip(("latents", *NAMES[2:]), found, strict=True):
         assert relative_error(gradient, getattr(expected, name)) < tolerance, name
 
 
@@ -113,27 +114,28 @@ def test_a_checkpoint_keeps_the_labels(torch, tmp_path):
 
 
 @pytest.mark.cuda
-def test_forward_and_backward_replay_from_a_graph(torch):
-    module = lk.torch.NeuralTexture(CASE.size, CASE.channels, device="cuda")
+@pytest.mark.parametrize("level", [0, 1])
+def test_forward_and_backward_replay_from_a_graph(torch, level):
+    module = lk.torch.NeuralTexture(CASE.size, CASE.channels, mips=True, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
-        module().square().mean().backward()
+        module(level).square().mean().backward()
     torch.cuda.synchronize()
     module.zero_grad()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        module().square().mean().backward()
+        module(level).square().mean().backward()
     with torch.no_grad():
         module.fine.uniform_(-1, 1)
     graph.replay()
     replayed = module.weights.grad.cpu().numpy()
-    assert relative_error(replayed, gradients(module, module().square().mean())[3]) < 1e-5
+    assert relative_error(replayed, gradients(module, module(level).square().mean())[3]) < 1e-5
 
 
 def test_bad_tensors_are_named(module):
     fine, coarse, taps, *rest = arguments(module)
     with pytest.raises(ValueError, match="taps must be float32"):
         lk.torch.textures.decode(fine, coarse, taps.double(), *rest)
-    with pytest.raises(ValueError, match=r"fine grid must be .* H/4=7"):
+    with pytest.raises(ValueError, match=r"fine grid must be float32 \[7, 12, 10\]"):
         lk.torch.textures.decode(fine[1:], coarse, taps, *rest)
-    with pytest.raises(ValueError, match="even number of features"):
+    with pytest.raises(ValueError, match="features must be two even numbers"):
         lk.torch.textures.decode(fine[..., 1:], coarse, taps, *rest)

@@ -1,121 +1,36 @@
-"""Neural textures with gradients to their latents and weights."""
+"""Neural textures with gradients to their latents, weights and coordinates."""
 
+import math
 from dataclasses import asdict
 from operator import index
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lightkiln import _native
-from lightkiln.textures import layout, quantization
-from lightkiln.textures.model import Labels, Model, check_dimensions
+from lightkiln import arguments
+from lightkiln.textures import layout, quantization, rates
+from lightkiln.textures.model import Labels, Model, channel_bits
 from lightkiln.textures.quantization import WeightFormat
+from lightkiln.textures.sampling import Address, Filter
 from lightkiln.textures.texture import Texture
+from lightkiln.torch.texture_operators import decode, sample
+
+__all__ = ["NeuralTexture", "decode", "sample"]
 
 Rounding = Literal["nearest", "noise", "none"]
 _UNIT_SCALE = 0.25  # suits texels in [0, 1]
-
-
-def _plain(*tensors: Tensor) -> tuple[Tensor, ...]:
-    return tuple(tensor.detach().contiguous() for tensor in tensors)
-
-
-@torch.library.custom_op("lightkiln::texture_decode", mutates_args=())
-def decode(
-    fine: Tensor,
-    coarse: Tensor,
-    taps: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    width: int,
-    height: int,
-    channels: int,
-) -> Tensor:
-    """The network's output at every texel, float32 [H, W, C], with non-finite values zeroed.
-
-    The tensors are float32 and shaped as in docs/texture-model.md; latents are values, not codes.
-    """
-    check_dimensions((width, height), channels)
-    if not (fine.is_floating_point() and weights.is_floating_point()):
-        raise ValueError(
-            f"decode: fine and weights must be float32, got {fine.dtype} and {weights.dtype}"
-        )
-    out = fine.new_empty((height, width, channels), dtype=torch.float32)
-    tensors = (*_plain(fine, coarse, taps, weights), None, *_plain(biases), None, None, out, None)
-    _native.texture_decode(tensors, None, (width, height, channels), "decode")
-    return out
-
-
-@decode.register_fake
-def _(
-    fine: Tensor,
-    coarse: Tensor,
-    taps: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    width: int,
-    height: int,
-    channels: int,
-) -> Tensor:
-    return fine.new_empty((height, width, channels), dtype=torch.float32)
-
-
-@torch.library.custom_op("lightkiln::texture_decode_backward", mutates_args=())
-def _decode_backward(
-    gradient: Tensor, fine: Tensor, coarse: Tensor, taps: Tensor, weights: Tensor, biases: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    height, width, channels = gradient.shape
-    results = _empty_gradients(gradient, fine, coarse)
-    workspace = fine.new_empty(_native.texture_backward_workspace(), dtype=torch.uint8)
-    gradient = gradient.detach()
-    # The GPU works in float16, where the gradient of a mean over millions of texels would vanish.
-    peak = torch.linalg.vector_norm(gradient, torch.inf).clamp_min(torch.finfo(torch.float32).tiny)
-    tensors = (*_plain(fine, coarse, taps, weights, biases), gradient / peak, *results, workspace)
-    _native.texture_backward(tensors, None, (width, height, channels))
-    for result in results:
-        result.mul_(peak)
-    return results
-
-
-@_decode_backward.register_fake
-def _(
-    gradient: Tensor, fine: Tensor, coarse: Tensor, taps: Tensor, weights: Tensor, biases: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    return _empty_gradients(gradient, fine, coarse)
-
-
-def _empty_gradients(
-    gradient: Tensor, fine: Tensor, coarse: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    return (
-        gradient.new_empty(fine.shape),
-        gradient.new_empty(coarse.shape),
-        gradient.new_empty(layout.PARAMETERS),
-    )
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    fine, coarse, rest = _decode_backward(gradient, *ctx.saved_tensors)
-    weights = rest[: layout.TAPS_AT].view(layout.NEURONS, layout.WIDTH)
-    taps = rest[layout.TAPS_AT : layout.BIASES_AT].view(layout.TAPS_SHAPE)
-    return fine, coarse, taps, weights, rest[layout.BIASES_AT :], None, None, None
-
-
-decode.register_autograd(_backward, setup_context=_remember)
+_HDR_SCALE = 1.0  # curved values: 1 is about 2.3, and each doubling from there adds 1
 
 
 class NeuralTexture(nn.Module):
-    """A texture to train with any loss. Calling it gives float32 [H, W, C].
+    """A texture to train with any loss. Calling it gives a level, as float32 [H, W, C].
 
     `size` is (width, height). `rounding` says how latents reach 4 bits: "nearest" rounds them and
     passes gradients straight through; "noise" adds uniform noise in training mode instead; "none"
-    leaves them as they are.
+    leaves them as they are. With `hdr`, every channel passes through the HDR curve.
 
     >>> texture = NeuralTexture((64, 64), channels=3)
     >>> texture().square().mean().backward()
@@ -132,35 +47,50 @@ class NeuralTexture(nn.Module):
         bits_per_texel: float = 5.0,
         *,
         features: tuple[int, int] | None = None,
+        cell: int | None = None,
+        mips: bool = False,
+        hdr: bool = False,
         rounding: Rounding = "nearest",
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
         size, channels = (index(size[0]), index(size[1])), index(channels)
-        check_dimensions(size, channels)
-        features = layout.features_for(bits_per_texel) if features is None else features
-        layout.check_features(features)
         if rounding not in ("nearest", "noise", "none"):
             raise ValueError(f"rounding must be 'nearest', 'noise' or 'none', got {rounding!r}")
         self.size = size
         self.channels = channels
         self.rounding = rounding
         self.labels = Labels.numbered(channels)
+        self.hdr = tuple(range(channels if hdr else 0))
         self.texel_dtype: np.dtype[Any] = np.dtype(np.float32)
+        self._allocate(rates.plan(size, channels, bits_per_texel, features, cell, mips), device)
+        scale, bias = (_HDR_SCALE, _HDR_SCALE) if hdr else (_UNIT_SCALE, 0.5)
+        unbounded = [scale, bias, -torch.inf, torch.inf]
+        self.register_buffer("ranges", torch.tensor([unbounded] * channels, device=device))
 
-        def grid(cell: int, depth: int) -> nn.Parameter:
-            values = torch.rand(layout.grid_shape(size, cell, depth), device=device) - 0.5
-            return nn.Parameter(values * layout.LATENT_STEP)
+    def _set_layout(self, shape: layout.Layout) -> None:
+        self.layout = shape
+        self._shape = [*shape.native[:-1], *shape.native[-1]]  # as the operator takes it
 
-        self.fine = grid(layout.FINE_CELL, features[0])
-        self.coarse = grid(layout.COARSE_CELL, features[1])
-        vector = layout.first_parameters(channels, seed=int(torch.randint(2**31, (), device="cpu")))
-        self.weights, self.taps, self.biases = (
-            nn.Parameter(torch.tensor(part, device=device))
-            for part in layout.split_parameters(vector)
-        )
-        unit_interval = [_UNIT_SCALE, 0.5, -torch.inf, torch.inf]
-        self.register_buffer("ranges", torch.tensor([unit_interval] * channels, device=device))
+    def _allocate(self, shape: layout.Layout, device: torch.device | str | None) -> None:
+        """Parameters at their first values. Without mips, those of the mips are None."""
+
+        def latents(*sizes: int) -> nn.Parameter:
+            return nn.Parameter((torch.rand(sizes, device=device) - 0.5) * layout.LATENT_STEP)
+
+        def parameter(values: NDArray[np.float32]) -> nn.Parameter:
+            return nn.Parameter(torch.tensor(values, device=device))
+
+        self._set_layout(shape)
+        self.fine, self.coarse = latents(*shape.grids[0]), latents(*shape.grids[1])
+        vector = layout.first_parameters(shape, seed=int(torch.randint(2**31, (), device="cpu")))
+        weights, taps, offsets, biases = layout.split_parameters(vector)
+        self.weights, self.biases = parameter(weights), parameter(biases)
+        self.taps = parameter(taps[: shape.cell**2])
+        mips = shape.levels > 1
+        self.mip_latents = latents(sum(map(math.prod, shape.grids[2:]))) if mips else None
+        self.mip_taps = parameter(taps[shape.cell**2 : shape.tap_rows]) if mips else None
+        self.mip_offsets = parameter(offsets[: shape.levels - 1]) if mips else None
 
     @classmethod
     def from_texture(
@@ -169,28 +99,31 @@ class NeuralTexture(nn.Module):
         """Continue from a compressed texture, on its device.
 
         A texture clamps each channel to the range of its source. That is lifted, to [0, 1] for
-        integer texels, so that new values can be learnt, unless `keep_ranges` is set.
+        integer texels and the mask, so that new values can be learnt, unless `keep_ranges` is set.
         """
         model = texture.model
-        module = cls(
-            model.size,
-            len(texture.channels),
-            features=model.features,
-            rounding=rounding,
-            device=texture.device,
-        )
-        module.labels, module.texel_dtype = model.labels, texture.dtype
-        state = {
-            "fine": quantization.unpack_latents(model.fine),
-            "coarse": quantization.unpack_latents(model.coarse),
+        shape, stored = model.layout, model.operands()
+        module = cls((1, 1), shape.channels, rounding=rounding, device=texture.device)
+        module._allocate(shape, texture.device)
+        module.size, module.labels, module.hdr = model.size, model.labels, model.hdr
+        module.texel_dtype = texture.dtype
+        ends = np.cumsum([math.prod(grid) for grid in shape.grids[:2]])
+        fine, coarse, mip_latents = np.split(quantization.unpack_latents(model.latents), ends)
+        state: dict[str, NDArray[Any]] = {
+            "fine": fine.reshape(shape.grids[0]),
+            "coarse": coarse.reshape(shape.grids[1]),
+            "mip_latents": mip_latents,
             "taps": model.taps,
+            "mip_taps": stored["taps"][shape.cell**2 :],
+            "mip_offsets": stored["offsets"],
             "weights": quantization.real_weights(model.weights, model.weight_scales),
             "biases": model.biases,
             "ranges": model.ranges,
         }
         with torch.no_grad():
             for name, values in state.items():
-                getattr(module, name).copy_(torch.tensor(values))
+                if values.size:
+                    getattr(module, name).copy_(torch.tensor(values))
             if not keep_ranges:
                 module._lift_ranges()
         return module
@@ -203,39 +136,67 @@ class NeuralTexture(nn.Module):
         self.ranges[constant, 0] = _UNIT_SCALE
         bounds = (0, 1) if self.texel_dtype.kind == "u" else (-torch.inf, torch.inf)
         self.ranges[:, 2], self.ranges[:, 3] = bounds
+        if (mask := self.labels.alpha_channel) is not None:
+            self.ranges[mask, 2], self.ranges[mask, 3] = 0, 1
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"dtype": self.texel_dtype.name, **asdict(self.labels)}
+        return {
+            "dtype": self.texel_dtype.name,
+            "hdr": self.hdr,
+            "layout": asdict(self.layout),
+            **asdict(self.labels),
+        }
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Takes on the grids of the stored mips, which a module's arguments do not settle."""
+        if stored := state_dict.get(f"{prefix}_extra_state", {}).get("layout"):
+            shape = layout.Layout(**stored)
+            own, theirs = (
+                (x.size, x.channels, x.cell, x.features[0], x.levels) for x in (self.layout, shape)
+            )
+            if own != theirs:
+                raise ValueError(f"the state is that of {shape}, and the module has {self.layout}")
+            self._set_layout(shape)
+            for name in ("mip_latents", "mip_taps") if shape.levels > 1 else ():
+                parameter, wanted = getattr(self, name), state_dict.get(prefix + name)
+                if wanted is not None and wanted.shape != parameter.shape:
+                    parameter.data, parameter.grad = parameter.new_empty(wanted.shape), None
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.texel_dtype, self.labels = np.dtype(state["dtype"]), Labels.from_fields(state)
+        self.hdr = tuple(state.get("hdr", ()))
 
     def to_texture(self, weights: WeightFormat = "float16") -> Texture:
         """Round the latents and the weights, for saving or fast decoding."""
         quantization.check_weight_format(weights)
-        state = {
-            name: getattr(self, name).detach().float().cpu().numpy().copy()
-            for name in ("fine", "coarse", "taps", "weights", "biases", "ranges")
-        }
-        for name, values in state.items():
-            if name != "ranges" and not np.isfinite(values).all():
+        for name, values in self.named_parameters():
+            if not values.isfinite().all():
                 raise ValueError(f"to_texture: {name} holds values that are not finite")
-        scales = quantization.row_scales(state["weights"], weights)
+        latents, taps, offsets, network, biases, ranges = (
+            tensor.detach().cpu().numpy().copy() for tensor in self._operands()
+        )
+        scales = quantization.row_scales(network, weights)
         model = Model(
-            self.size,
+            self.layout,
             self.texel_dtype,
             self.labels,
-            fine=quantization.pack_latents(state["fine"]),
-            coarse=quantization.pack_latents(state["coarse"]),
-            taps=state["taps"].astype(np.float16),
-            weights=quantization.store_weights(state["weights"], scales, weights),
+            self.hdr,
+            latents=quantization.pack_latents(latents),
+            **quantization.store_inputs(taps, offsets, self.layout.cell),
+            weights=quantization.store_weights(network, scales, weights),
             weight_scales=scales,
-            biases=state["biases"],
-            ranges=state["ranges"],
+            biases=biases,
+            ranges=ranges,
         )
         return Texture(model, self.fine.device)
 
-    def forward(self) -> Tensor:
+    def forward(self, level: int = 0) -> Tensor:
+        level = arguments.integer(level, "level", 0, self.layout.levels - 1)
+        if level > 0 or self.layout.cell != 4 or self.hdr:
+            width, height = layout.level_size(self.size, level)
+            u, v = ((torch.arange(n, device=self.fine.device) + 0.5) / n for n in (width, height))
+            return self.sample(torch.stack(torch.meshgrid(u, v, indexing="xy"), dim=-1), level)
         latents = (self._rounded(self.fine.float()), self._rounded(self.coarse.float()))
         network = (self.taps.float(), self.weights.float(), self.biases.float())
         output: Tensor = decode(*latents, *network, *self.size, self.channels)
@@ -243,6 +204,52 @@ class NeuralTexture(nn.Module):
         values = output * scale + bias
         # Straight through, or a texel that overshoots could never come back.
         return values.detach().clamp(low, high) + (values - values.detach())
+
+    def sample(
+        self,
+        uv: Tensor,
+        lod: float | Tensor = 0.0,
+        *,
+        filter: Filter = "nearest",
+        address: Address = "wrap",
+        seed: int = 0,
+        linear: bool = False,
+    ) -> Tensor:
+        """As `Texture.sample`, with `lod` broadcast to [...]. "bilinear" and "trilinear" have
+        gradients for `uv`, and "trilinear" for `lod`."""
+        if not isinstance(uv, Tensor) or uv.shape[-1:] != (2,):
+            got = list(uv.shape) if isinstance(uv, Tensor) else type(uv)
+            raise ValueError(f"sample: uv must be a tensor [..., 2], got {got}")
+        uv = uv.float()
+        if not isinstance(lod, Tensor | int | float | np.number):
+            raise TypeError(f"sample: lod must be a number or a tensor, got {type(lod)}")
+        lods = lod.to(uv) if isinstance(lod, Tensor) else uv.new_full((), float(lod))
+        try:
+            places = uv, lods.expand(uv.shape[:-1])
+        except RuntimeError:
+            raise ValueError(
+                f"sample: lod must broadcast to {list(uv.shape[:-1])}, got {list(lods.shape)}"
+            ) from None
+        latents, *network = self._operands()
+        curves = channel_bits(self.hdr), channel_bits(self.labels.srgb_channels if linear else ())
+        values: Tensor = sample(
+            self._rounded(latents), *network, *places, self._shape, filter, address, seed, *curves
+        )
+        return values
+
+    def _operands(self) -> list[Tensor]:
+        """The latents, taps, offsets, weights, biases and ranges."""
+
+        def joined(*parts: Tensor | None) -> Tensor:
+            return torch.cat([part for part in parts if part is not None])
+
+        tensors = (
+            joined(self.fine.flatten(), self.coarse.flatten(), self.mip_latents),
+            joined(self.taps, self.mip_taps),
+            joined(self.taps.new_empty(0, layout.WIDTH), self.mip_offsets),
+            *(self.weights, self.biases, self.ranges),
+        )
+        return [tensor.float() for tensor in tensors]
 
     def _rounded(self, latents: Tensor) -> Tensor:
         if self.rounding == "none":
@@ -256,5 +263,7 @@ class NeuralTexture(nn.Module):
         return values + (latents - latents.detach())
 
     def extra_repr(self) -> str:
-        rate = layout.rate_of((self.fine.shape[2], self.coarse.shape[2]))
-        return f"size={self.size}, channels={self.channels}, bits_per_texel={rate:g}"
+        return (
+            f"size={self.size}, channels={self.channels}, bits_per_texel={self.layout.rate:g}, "
+            f"levels={self.layout.levels}"
+        )
