@@ -143,7 +143,7 @@ def test_compare_reports_every_kernel(lightkiln, device):
     assert result.returncode == 0
     assert all(row["passed"] for row in rows)
     kernels = {row["kernel"] for row in rows}
-    assert sum(kernel.startswith("textures.") for kernel in kernels) == 6
+    assert sum(kernel.startswith("textures.") for kernel in kernels) == 9
     assert "spheres.render" in kernels
 
 

@@ -32,6 +32,14 @@ def parse_numbers(option: str) -> list[float]:
         return []
 
 
+def parse_integers(option: str, name: str, example: str) -> tuple[Any, ...]:
+    """As many as `example` has."""
+    values = parse_numbers(option)
+    if len(values) != len(example.split(",")) or not all(value.is_integer() for value in values):
+        raise ValueError(f"{name} must be like {example}, got {option!r}")
+    return tuple(map(int, values))
+
+
 def parse_color(option: str) -> list[float]:
     values = parse_numbers(option)
     if len(values) != 3 or not all(0 <= value <= 1 for value in values):

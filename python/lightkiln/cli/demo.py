@@ -39,10 +39,9 @@ def demo(
     textures.compress(material, steps=steps, device=device, progress=True).save(file)
     seconds = time.perf_counter() - start
     texture = textures.load(file, device)
-    comparison = texture.compare(material.texels)
-    write_image(picture, _contact_sheet(material, comparison.image))
+    write_image(picture, _contact_sheet(material, texture.decode().numpy()))
 
-    summary = summarize(texture, comparison, file, seconds)
+    summary = summarize(texture, material, file, seconds)
     if as_json:
         print_json(summary | {"picture": str(picture)})
     else:
