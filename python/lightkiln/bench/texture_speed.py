@@ -1,11 +1,8 @@
 """Texture compression and decoding against NVIDIA's RTXNTC. docs/benchmarks.md has the method."""
 
 import hashlib
-import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native, textures
+from lightkiln.bench import texture_features
 from lightkiln.bench.results import Figure, relative_error
 from lightkiln.bench.texture_cases import as_reference
+from lightkiln.bench.texture_runs import Outcome, Run, require, run_compress
 from lightkiln.bench.timing import floor_seconds, median_milliseconds, thread_scaling
 from lightkiln.devices import CPU, device_number
-from lightkiln.metrics import psnr
+from lightkiln.reference import texture_sampling
 from lightkiln.reference import textures as reference
 from lightkiln.tensors import empty, upload
 from lightkiln.textures import Texture, layout
 from lightkiln.textures.synthetic import brick_wall
-
-
-@dataclass(frozen=True)
-class Outcome:
-    file_bytes: int
-    seconds: float
-    psnr: float
-
 
 # RTXNTC 0.9.2 on an H100 80GB HBM3, with default settings and int8 weights.
 ORIGINAL = {
@@ -49,14 +40,6 @@ _DIGESTS = {
     "Fence007A": "ce6bb838a6376aa6",
 }
 _FORWARD_FLOPS = 2 * layout.NEURONS * layout.WIDTH  # a texel; training takes three times as many
-
-
-@dataclass(frozen=True)
-class _Run:
-    texture: Texture  # as read back from its file
-    outcome: Outcome
-    steps: int
-    memory_bytes: int  # the most that the GPU held beyond what it held before
 
 
 def figures(device: str, data: Path) -> Iterator[Figure]:
@@ -80,9 +63,9 @@ def _against_original(device: str, folder: Path) -> Iterator[Figure]:
         if not hashlib.sha256(material.texels.data).hexdigest().startswith(_DIGESTS[name]):
             raise ValueError(f"{folder / name} is not the material that RTXNTC was measured on")
 
-    gains = []
+    gains, plain_runs = [], {}
     for (name, bits), original in ORIGINAL.items():
-        run = _compress(materials[name], bits, None, device)
+        run = run_compress(materials[name], bits, None, device)
         ours, prefix = run.outcome, f"textures.{name}_{bits:g}"
         yield Figure(f"{prefix}_db", ours.psnr, original.psnr)
         yield Figure(f"{prefix}_bytes", ours.file_bytes, original.file_bytes)
@@ -91,14 +74,22 @@ def _against_original(device: str, folder: Path) -> Iterator[Figure]:
             gains.append(ours.psnr - original.psnr)
         if (name, bits) == _HEADLINE:
             yield from _headline(run, materials[name], original)
+        plain_runs[name, bits] = run
     if len(gains) == len(ORIGINAL):
         yield Figure(
             "textures.gain_db", min(gains), 0, note="worst of six, in no more bytes or time"
         )
+    yield from texture_features.mips(materials, plain_runs)
+    yield from texture_features.targets(materials, plain_runs)
+    yield from texture_features.mask(materials["Fence007A"], plain_runs["Fence007A", 5.0].texture)
+    yield from texture_features.sampling("textures.", materials[_HEADLINE[0]], device, 2**24)
+    if (folder / texture_features.PANORAMA).is_dir():
+        yield from texture_features.hdr(folder / texture_features.PANORAMA, device)
+    yield from texture_features.large(device)
 
 
-def _headline(run: _Run, material: textures.Material, original: Outcome) -> Iterator[Figure]:
-    def match(name: str, run: _Run) -> Figure:
+def _headline(run: Run, material: textures.Material, original: Outcome) -> Iterator[Figure]:
+    def match(name: str, run: Run) -> Figure:
         note = f"{run.steps} steps end at {run.outcome.psnr:.2f} dB"
         return Figure(
             f"textures.{name}", run.outcome.seconds, original.seconds, _training_floor(run), note
@@ -108,7 +99,7 @@ def _headline(run: _Run, material: textures.Material, original: Outcome) -> Iter
         yield match("match_s", run)
         shortest = run
         while shortest.steps > 1:
-            shorter = _compress(material, _HEADLINE[1], shortest.steps // 2, run.texture.device)
+            shorter = run_compress(material, _HEADLINE[1], shortest.steps // 2, run.texture.device)
             if shorter.outcome.psnr < original.psnr:
                 break
             shortest = shorter
@@ -121,41 +112,17 @@ def _headline(run: _Run, material: textures.Material, original: Outcome) -> Iter
 
 def _on_generated(device: str, side: int) -> Iterator[Figure]:
     material = brick_wall(side)
-    run = _compress(material, 5.0, None, device)
+    run = run_compress(material, 5.0, None, device)
     note = f"{side}x{side} brick wall, {run.steps} steps"
     yield Figure("textures.generated_s", run.outcome.seconds, note=note)
     yield Figure("textures.generated_db", run.outcome.psnr)
     yield from _decoding("textures.generated_", run.texture, material.texels, (None, None))
+    yield from texture_features.sampling("textures.generated_", material, device, 4 * side**2)
     if device_number(device) == CPU:
         yield from _cpu_ratios(run.texture, material)
 
 
-def _compress(material: textures.Material, bits: float, steps: int | None, device: str) -> _Run:
-    number = device_number(device)
-    reports = []
-
-    def in_use() -> int:
-        return 0 if number == CPU else _native.gpu_memory_in_use(number)
-
-    idle, start = in_use(), time.perf_counter()
-    texture = textures.compress(
-        material,
-        bits,
-        steps,
-        device=device,
-        progress=lambda now: reports.append((now.steps, in_use())),
-    )
-    seconds = time.perf_counter() - start
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "texture.lkt")
-        texture.save(path)
-        texture, size = textures.load(path, device), path.stat().st_size
-    error = texture.decode().numpy().astype(np.int32) - material.texels
-    outcome = Outcome(size, seconds, psnr(float(np.mean(error**2)) / 255**2))
-    return _Run(texture, outcome, reports[0][0], max(used for _, used in reports) - idle)
-
-
-def _training_floor(run: _Run) -> float:
+def _training_floor(run: Run) -> float:
     size = run.texture.size
     epochs = run.steps / textures.Recipe().steps_per_epoch(size, run.steps)
     return floor_seconds(3 * _FORWARD_FLOPS * size[0] * size[1] * epochs, 0)
@@ -181,11 +148,11 @@ def _decoding(
         zip(calls.items(), originals, strict=True), 1
     ):
         milliseconds = median_milliseconds(call, texture.device)
-        _require(relative_error(out.numpy(), expected) < 1e-3, "the decoded texels are wrong")
+        require(relative_error(out.numpy(), expected) < 1e-3, "the decoded texels are wrong")
         floor = 1000 * floor_seconds(flops, passes * out.nbytes + texture.nbytes)
         yield Figure(prefix + name, milliseconds, original, None if number == CPU else floor)
     exact = reference.mean_squared_error(out.numpy(), source.numpy())
-    _require(relative_error(comparisons[-1].mse.numpy(), exact) < 1e-5, "the loss is wrong")
+    require(relative_error(comparisons[-1].mse.numpy(), exact) < 1e-5, "the loss is wrong")
 
 
 def _cpu_ratios(texture: Texture, material: textures.Material) -> Iterator[Figure]:
@@ -193,13 +160,19 @@ def _cpu_ratios(texture: Texture, material: textures.Material) -> Iterator[Figur
     model, steps = as_reference(texture.model), 100
     epochs = steps / textures.Recipe().steps_per_epoch(texture.size, steps)
 
+    uv = np.random.default_rng(0).random((*texture.size, 2), np.float32)
+
     def train_epoch_ms() -> float:
-        return 1000 * _compress(material, 5.0, steps, "cpu").outcome.seconds / epochs
+        return 1000 * run_compress(material, 5.0, steps, "cpu").outcome.seconds / epochs
 
     twins: dict[str, tuple[Callable[[], float], Callable[[], object]]] = {
         "decode": (
             lambda: median_milliseconds(texture.decode, "cpu"),
             lambda: reference.decode(model, np.uint8),
+        ),
+        "sample": (
+            lambda: median_milliseconds(lambda: texture.sample(uv), "cpu"),
+            lambda: texture_sampling.sample(model, uv, 0, "nearest", "wrap"),
         ),
         "train": (
             train_epoch_ms,
@@ -213,8 +186,3 @@ def _cpu_ratios(texture: Texture, material: textures.Material) -> Iterator[Figur
         yield Figure(
             f"textures.cpu_{name}_scaling", thread_scaling(milliseconds), note="one thread to two"
         )
-
-
-def _require(condition: bool, failure: str) -> None:
-    if not condition:
-        raise RuntimeError(f"bench: {failure}")
