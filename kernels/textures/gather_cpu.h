@@ -28,6 +28,31 @@ LK_INLINE bool share_cell(const texel_reads *a, const texel_reads *b, int coarse
                   sizeof a->stencils[coarse].corners) == 0;
 }
 
+/* Features are repeated while they are still bytes, so that whole vectors can be unpacked. */
+LK_INLINE void unpack_corners(corner_nodes *nodes, int first, int inputs, const uint8_t *latents,
+                              const int *corners, int features) {
+    uint32_t bytes[LK_FINE_INPUTS / 2]; /* one from each corner */
+    for (int pair = 0; pair < features / 2; pair++) {
+        bytes[pair] = 0;
+        for (int c = 0; c < LK_CORNERS; c++) {
+            bytes[pair] |= (uint32_t)latents[corners[c] / 2 + pair] << 8 * c;
+        }
+    }
+    uint32_t words[LK_FINE_INPUTS];
+    for (int i = 0, pair = 0; i < inputs; i += 2) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): there are at least 2 features
+        words[i] = bytes[pair];
+        words[i + 1] = bytes[pair] >> 4;
+        pair = pair + 1 < features / 2 ? pair + 1 : 0;
+    }
+    for (int c = 0; c < LK_CORNERS; c++) {
+#pragma GCC unroll 1
+        for (int i = 0; i < inputs; i++) {
+            nodes->values[c][first + i] = lk_latent_value((int)(words[i] >> 8 * c & 15));
+        }
+    }
+}
+
 /* `nodes` holds the corners of `held`, if that is not NULL, and keeps those that still serve. */
 LK_INLINE void load_corners(corner_nodes *nodes, const lk_texture *texture,
                             const texel_reads *reads, const texel_reads *held) {
@@ -36,11 +61,16 @@ LK_INLINE void load_corners(corner_nodes *nodes, const lk_texture *texture,
         if (held && share_cell(reads, held, coarse)) {
             continue;
         }
-        for (int c = 0; c < LK_CORNERS; c++) {
-            load_node(&nodes->values[c][coarse * LK_FINE_INPUTS],
-                      coarse ? LK_COARSE_INPUTS : LK_FINE_INPUTS, texture->latents, texture->packed,
-                      reads->stencils[coarse].corners[c],
-                      texture->chain.mips[reads->level].grids[coarse].features);
+        const int inputs = coarse ? LK_COARSE_INPUTS : LK_FINE_INPUTS,
+                  first = coarse * LK_FINE_INPUTS;
+        const int features = texture->chain.mips[reads->level].grids[coarse].features;
+        const int *corners = reads->stencils[coarse].corners;
+        if (texture->packed) {
+            unpack_corners(nodes, first, inputs, texture->latents, corners, features);
+        }
+        for (int c = 0; !texture->packed && c < LK_CORNERS; c++) {
+            load_node(&nodes->values[c][first], inputs, texture->latents, false, corners[c],
+                      features);
         }
     }
 }

@@ -145,14 +145,19 @@ LK_INLINE void apply_layer(float *out, int neurons, const float *inputs, const f
                              .out = out});
 }
 
+/* Inlined into a large caller, GCC leaves this loop scalar, which doubles a texel's time. */
+static __attribute__((noinline, unused)) void activate(float *out, const float *raw) {
+    for (int i = 0; i < ACTIVATIONS; i++) {
+        out[i] = lk_hard_gelu(raw[i]);
+    }
+}
+
 /* Leaves hidden layer `layer` in `out`, and its values before the activation in `raw`, which may
    be the same buffer. */
 LK_INLINE void hidden_layer(float *out, float *raw, const float *inputs, const network *net,
                             int layer) {
     apply_layer(raw, LK_WIDTH, inputs, net->hidden[layer], &net->biases[layer * LK_WIDTH]);
-    for (int i = 0; i < ACTIVATIONS; i++) {
-        out[i] = lk_hard_gelu(raw[i]);
-    }
+    activate(out, raw);
 }
 
 LK_INLINE void output_layer(float *out, const float *inputs, const network *net) {
