@@ -25,11 +25,11 @@ from lightkiln.cli.common import (
     resolve,
 )
 from lightkiln.cli.texture_files import MaterialName, Source, check_output, describe
-from lightkiln.textures.compression import loss_weights
 from lightkiln.textures.model import Labels
 from lightkiln.textures.plain_names import plain_name
 from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.rates import MAX_RATE
+from lightkiln.textures.weighting import loss_weights
 
 app = typer.Typer(help="Neural texture compression.")
 

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.images import read_image
 from lightkiln.textures import dds, tones
-from lightkiln.textures.tones import HALF_MAX, Picture
+from lightkiln.textures.material import HALF_MAX
+from lightkiln.textures.tones import Picture
 
 _BATCH = 4096  # blocks that a thread takes at a time
 

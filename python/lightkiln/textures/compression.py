@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lightkiln import arguments, metrics
 from lightkiln.devices import CPU, device_name, device_number
@@ -19,16 +18,13 @@ from lightkiln.textures.material import Material, SuppliedMip
 from lightkiln.textures.model import Labels, Model
 from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.recipe import MAX_STEPS, Recipe
-from lightkiln.textures.source import Source, prepare
+from lightkiln.textures.source import prepare
 from lightkiln.textures.texture import Texture
 from lightkiln.textures.training import Job, Trainer
+from lightkiln.textures.weighting import channel_extents, loss_weights, output_gains
 
-# The gradient at an output that is off by its channel's spread. It keeps small errors clear of
-# float16's subnormals, and large ones inside the latents' fixed-point range.
-_LOSS_SCALE = 8.0
 _FEW_EPOCHS = 20
 _JUDGED_MIPS, _MOST_LAG = 5, 3.0  # dB
-_HDR_EXTENT = 4  # curved values that weigh as much as the span of an 8-bit map
 
 
 def compress(
@@ -117,11 +113,11 @@ def compress(
             f"latents move once in {per_epoch} steps; take at least {_FEW_EPOCHS * per_epoch}",
             stacklevel=2,
         )
-    extents = _extents(source, labels, isinstance(material, Material))
+    extents = channel_extents(source, labels, isinstance(material, Material))
     job = Job(
         source=source,
         layout=layout,
-        gains=_gains(source.ranges, importance / extents**2),
+        gains=output_gains(source.ranges, importance / extents**2),
         mask_channel=-1 if labels.alpha_channel is None else labels.alpha_channel,
         ignore_masked=bool(ignore_masked),
         weight_format=weights,
@@ -207,50 +203,3 @@ def _labels(material: Material | Tensor, channels: int, alpha_channel: int | Non
         labels = replace(labels, alpha_channel=int(alpha_channel))
     labels.check(channels)
     return labels
-
-
-def loss_weights(
-    weights: Sequence[float] | Mapping[str, float] | None,
-    material: Material | Tensor,
-    labels: Labels,
-) -> NDArray[np.float64]:
-    """Of each channel: those given, or else the material's own, and 0 outside the maps."""
-    own = material.channel_weights if isinstance(material, Material) else None
-    importance = np.array(own or [1] * len(labels.channels), np.float64)
-    if isinstance(weights, Mapping):
-        spans = {entry.name: slice(entry.first, entry.first + entry.count) for entry in labels.maps}
-        spans |= {
-            name: slice(c, c + 1) for c, name in enumerate(labels.channels) if name not in spans
-        }
-        if unknown := [name for name in weights if name not in spans]:
-            raise ValueError(
-                f"compress: channel_weights names {unknown[0]!r}; the names are {', '.join(spans)}"
-            )
-        for name in filter(weights.__contains__, spans):  # a channel overrides its map
-            importance[spans[name]] = weights[name]
-    elif weights is not None:
-        importance = np.asarray(weights, np.float64)
-    usable = np.isfinite(importance) & (importance >= 0)
-    if importance.shape != (len(labels.channels),) or not usable.all() or not importance.any():
-        raise ValueError(
-            f"compress: channel_weights must be {len(labels.channels)} finite numbers, "
-            f"none negative and not all 0, got {importance.tolist()}"
-        )
-    return importance * np.isin(range(len(importance)), labels.used_channels)
-
-
-def _extents(source: Source, labels: Labels, by_map: bool) -> NDArray[np.float64]:
-    """What each channel's error is divided by: with `by_map`, the span of its map's values if over
-    1. A height map in centimetres would otherwise take every bit from the maps beside it."""
-    extents = np.ones(len(source.ranges))
-    for entry in labels.maps if by_map else ():
-        span = slice(entry.first, entry.first + entry.count)
-        extents[span] = (source.ranges[span, 3] - source.ranges[span, 2]).max(initial=1)
-    extents[list(source.hdr)] = _HDR_EXTENT
-    return extents
-
-
-def _gains(ranges: NDArray[np.float32], importance: NDArray[np.float64]) -> NDArray[np.float32]:
-    scale = ranges[:, 0].astype(np.float64)
-    weighted = importance / importance.max() * scale
-    return (_LOSS_SCALE * weighted / max((weighted * scale).max(), 1e-60)).astype(np.float32)

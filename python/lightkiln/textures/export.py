@@ -14,8 +14,8 @@ from lightkiln.files import check_writable, replacing
 from lightkiln.images import write_image
 from lightkiln.textures import block_choice, blocks, dds, naming, tones
 from lightkiln.textures.layout import TEXEL_DTYPES
-from lightkiln.textures.material import MAX_MAP_CHANNELS, Map
-from lightkiln.textures.tones import HALF_MAX, Picture
+from lightkiln.textures.material import HALF_MAX, MAX_MAP_CHANNELS, Map
+from lightkiln.textures.tones import Picture
 
 FileFormat: TypeAlias = Literal["png", "exr", "dds"]
 

@@ -11,6 +11,7 @@ from lightkiln.images import MAX_SIDE
 MAX_CHANNELS = 16
 MAX_SIZE = MAX_SIDE
 MAX_MAP_CHANNELS = 4
+HALF_MAX = 65504  # float16's largest value, and so a texel's
 
 
 @dataclass(frozen=True)

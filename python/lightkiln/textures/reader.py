@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from lightkiln.images import read_stored_image
 from lightkiln.textures.documents import check_regular
-from lightkiln.textures.material import MAX_MAP_CHANNELS
-
-_LARGEST_HALF = 65504
+from lightkiln.textures.material import HALF_MAX, MAX_MAP_CHANNELS
 
 
 @dataclass(frozen=True)
@@ -80,11 +78,11 @@ class Reader:
                 f"{path} has {count} channels, and the limit for one image is {MAX_MAP_CHANNELS}"
             )
         if pixels.dtype == np.float32:
-            beyond = pixels.size - np.count_nonzero(np.abs(pixels) <= _LARGEST_HALF)
+            beyond = pixels.size - np.count_nonzero(np.abs(pixels) <= HALF_MAX)
             if beyond:
-                pixels = np.nan_to_num(pixels.clip(-_LARGEST_HALF, _LARGEST_HALF), copy=False)
+                pixels = np.nan_to_num(pixels.clip(-HALF_MAX, HALF_MAX), copy=False)
                 self.warn(
                     f"clamped {beyond} value{'s' if beyond > 1 else ''} of {source} "
-                    f"to the range of float16 (at most {_LARGEST_HALF} in size; NaN becomes 0)"
+                    f"to the range of float16 (at most {HALF_MAX} in size; NaN becomes 0)"
                 )
         return Image(source, pixels, "RA" if names[1:] == ("A",) else "RGBA"[:count])

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.tensors import Stream, Tensor, device_of, empty, numpy_dtype, to_numpy, upload
 from lightkiln.textures.layout import level_count, level_size
-from lightkiln.textures.material import SuppliedMip
+from lightkiln.textures.material import HALF_MAX, SuppliedMip
 from lightkiln.textures.mipmaps import levels_below
 from lightkiln.textures.model import Labels, channel_bits
 
-_HALF_MAX = float(np.finfo(np.float16).max)
 _LIGHT_MAPS = ("color", "emissive")
 _HDR_CONTRAST = 8  # peak over typical value, past which any float map counts as HDR
 
@@ -51,7 +50,7 @@ class _Summary(NamedTuple):
 
     def fits_float16(self) -> bool:
         peak = max(-self.low.min(), self.high.max())
-        return bool(np.isfinite(self.mean_square).all() and peak <= _HALF_MAX)
+        return bool(np.isfinite(self.mean_square).all() and peak <= HALF_MAX)
 
 
 def prepare(

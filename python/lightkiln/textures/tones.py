@@ -6,11 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.textures.material import Map
+from lightkiln.textures.material import HALF_MAX, Map
 
 Picture: TypeAlias = NDArray[Any]  # [H, W, C] of one map
-
-HALF_MAX = 65504.0
 
 
 def picture_of(texels: NDArray[Any], entry: Map) -> Picture:
