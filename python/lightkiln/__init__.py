@@ -7,12 +7,14 @@ from lightkiln import pixels, spheres, textures, upscaler, voxels
 from lightkiln._native import Array
 from lightkiln.camera import Camera
 from lightkiln.devices import backends
+from lightkiln.lens import Distortion
 from lightkiln.scene import Scene, load_scene
 
 __version__ = "0.1.0"
 __all__ = [
     "Array",
     "Camera",
+    "Distortion",
     "Scene",
     "backends",
     "load_scene",

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lightkiln.arguments import numbers
 from lightkiln.images import MAX_SIDE
+from lightkiln.lens import Distortion
 
 # Poses are often stored with three or four digits.
 _ORTHONORMAL_TOLERANCE = 1e-2
@@ -22,7 +23,7 @@ class Camera:
 
     `camera_to_world` is 4x4 or 3x4, and is held as a read-only 4x4 float64 array. `fx`, `fy`,
     `cx` and `cy` are in pixels, with the first pixel's centre at (0.5, 0.5). If `orthographic`,
-    `fx` and `fy` are pixels per world unit.
+    `fx` and `fy` are pixels per world unit. Otherwise the lens may have a `distortion`.
 
     A PyTorch tensor, for the pose or an intrinsic, is held as it is and its values are never
     read, so it stays differentiable, on its device and safe to capture in a graph.
@@ -39,6 +40,7 @@ class Camera:
     width: int
     height: int
     orthographic: bool = False
+    distortion: Distortion | None = None
     packed: tuple[float, ...] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +55,12 @@ class Camera:
             "cx": _intrinsic(self.cx, "cx", traced),
             "cy": _intrinsic(self.cy, "cy", traced),
         }
+        if self.distortion is not None:
+            if not isinstance(self.distortion, Distortion):
+                raise TypeError(f"distortion must be a Distortion, got {self.distortion!r}")
+            if self.orthographic:
+                raise ValueError("an orthographic camera cannot have distortion")
+        bends = self.distortion is not None and any(self.distortion.packed)
         packed = None if holds_tensor else (*pose[:3].ravel().tolist(), *intrinsics.values())
         fields = {
             "camera_to_world": pose,
@@ -60,6 +68,7 @@ class Camera:
             "width": _side(self.width, "width"),
             "height": _side(self.height, "height"),
             "orthographic": bool(self.orthographic),
+            "distortion": self.distortion if bends else None,
             "packed": packed,
         }
         for name, value in fields.items():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,11 +23,23 @@ _DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
 _MAX_THREADS = 8
 
 
+class Points(NamedTuple):
+    """Points on a scene's surfaces, as structure from motion leaves them, outliers included."""
+
+    positions: NDArray[np.float64]  # [N, 3]
+    colors: NDArray[np.uint8]  # [N, 3]
+
+
 class Scene:
     """Views of one subject: a camera, an image and a name each, and whether it is held out.
 
     An image is [H, W] or [H, W, 1 to 4], in uint8, uint16 or floats from 0 to 1, and has its
     camera's size. It is held as uint8 [H, W, 4] with straight alpha.
+
+    masks: for each view, None or bool [H, W] that is False where its pixels are to be ignored.
+    points: a sparse cloud of the scene.
+    near: the depth of the nearest surface in any view.
+    box: the lowest and the highest corner of a box that holds the subject, [2, 3].
     """
 
     def __init__(
@@ -36,13 +48,22 @@ class Scene:
         images: Iterable[ArrayLike],
         names: Iterable[str] | None = None,
         is_test: Iterable[bool] | None = None,
+        *,
+        masks: Iterable[ArrayLike | None] | None = None,
+        points: Points | None = None,
+        near: float | None = None,
+        box: ArrayLike | None = None,
     ) -> None:
         self.cameras = tuple(cameras)
         count = len(self.cameras)
         self.images = tuple(_rgba(image, f"images[{at}]") for at, image in enumerate(images))
         self.names = tuple(map(str, range(count) if names is None else names))
         self.is_test = (False,) * count if is_test is None else tuple(map(bool, is_test))
-        for name in ("images", "names", "is_test"):
+        masks = [None] * count if masks is None else masks
+        self.masks = tuple(None if mask is None else np.asarray(mask, bool) for mask in masks)
+        self.points, self.near = points, near
+        self.box = None if box is None else np.array(box, np.float64)
+        for name in ("images", "names", "is_test", "masks"):
             if (length := len(getattr(self, name))) != count:
                 raise ValueError(f"{name} must have one entry per camera ({count}), got {length}")
         for at, (camera, image) in enumerate(zip(self.cameras, self.images, strict=True)):
@@ -78,6 +99,10 @@ class Scene:
             [self.images[at] for at in kept],
             [self.names[at] for at in kept],
             [is_test] * len(kept),
+            masks=[self.masks[at] for at in kept],
+            points=self.points,
+            near=self.near,
+            box=self.box,
         )
 
 

@@ -1,9 +1,10 @@
 """Sparse voxel radiance fields, after Fridovich-Keil, Yu et al.'s Plenoxels (2022)."""
 
+from lightkiln.voxels.background import Background
 from lightkiln.voxels.field import Gradients, zero_gradients
 from lightkiln.voxels.fitting import estimate_memory, fit
 from lightkiln.voxels.grid import Grid, load
-from lightkiln.voxels.options import Options
+from lightkiln.voxels.options import Frame, Options
 from lightkiln.voxels.presets import default_recipe, svox2_recipe
 from lightkiln.voxels.recipe import Recipe, Stage
 from lightkiln.voxels.rendering import Rendering, render, render_rays, render_rays_backward
@@ -19,6 +20,8 @@ from lightkiln.voxels.updates import rmsprop, total_variation_backward
 from lightkiln.voxels.volumes import dilate, distance_codes, max_weights, skip_codes
 
 __all__ = [
+    "Background",
+    "Frame",
     "Gradients",
     "Grid",
     "Options",

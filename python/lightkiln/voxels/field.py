@@ -8,6 +8,7 @@ import numpy as np
 
 from lightkiln.camera import Camera
 from lightkiln.tensors import BOOL, FLOAT, Stream, Tensor, require_tensor, zeros
+from lightkiln.voxels.background import Background
 from lightkiln.voxels.options import Options, Triple
 
 ORIGIN = (0.0, 0.0, 0.0)
@@ -24,6 +25,7 @@ class Field:
     center: Triple
     radius: Triple
     options: Options
+    background: Background | None = None
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -49,6 +51,7 @@ class Gradients(NamedTuple):
     origins: Tensor = None  # [Q, 3]
     directions: Tensor = None  # [Q, 3]
     points: Tensor = None  # [P, 3]
+    background: Tensor = None  # like the background's data; added to
 
 
 def zero_gradients(grid: Field, *, stream: Stream = None) -> Gradients:

@@ -12,6 +12,7 @@ from lightkiln.devices import device_name, device_number
 from lightkiln.files import check_writable
 from lightkiln.tensors import INT, Tensor, allocator, device_of, to_numpy, upload
 from lightkiln.voxels import checkpoint, rendering, sampling, storage
+from lightkiln.voxels.background import Background
 from lightkiln.voxels.field import Field, changed
 from lightkiln.voxels.options import Options, box
 from lightkiln.voxels.rendering import Rendering
@@ -39,6 +40,7 @@ class Grid(Field):
         center: float | Sequence[float] = 0.0,
         radius: float | Sequence[float] = 1.0,
         options: Options | None = None,
+        background: Background | None = None,
     ) -> None:
         options = Options() if options is None else options
         if not isinstance(options, Options):
@@ -52,7 +54,7 @@ class Grid(Field):
                 f"Grid: links must be below the {density.shape[0]} rows, got {found - 1}"
             )
         occupancy = find_occupancy(links, None, None, "Grid")
-        super().__init__(links, density, sh, occupancy, middle, half, options)
+        super().__init__(links, density, sh, occupancy, middle, half, options, background)
 
     def __repr__(self) -> str:
         sides, (rows, width) = "x".join(map(str, self.shape)), self.sh.shape

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.voxels.background import Background
 from lightkiln.voxels.options import Options, Triple, box
 
 MAX_SIDE = 16384
@@ -29,6 +30,7 @@ class HostGrid:
     center: Triple
     radius: Triple
     options: Options
+    background: Background | None = None  # in NumPy arrays
 
     def __post_init__(self) -> None:
         links = np.asarray(self.links)

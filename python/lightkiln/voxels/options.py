@@ -2,14 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import TypeAlias
+
+import numpy as np
 
 from lightkiln.arguments import LARGEST, number, numbers
 
 Triple: TypeAlias = tuple[float, float, float]
 
 _SMALLEST_STEP = 0.01  # bounds the samples on a ray
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Coordinates placed in the world: the point q is at `origin` + Σ q[i] * `axes`[i]."""
+
+    origin: Triple
+    axes: tuple[Triple, Triple, Triple]
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.axes, "__len__") or len(self.axes) != 3:
+            raise ValueError(f"axes must be three vectors, got {self.axes!r}")
+        axes = tuple(numbers(axis, "an axis", 3) for axis in self.axes)
+        sizes = np.linalg.svd(axes, compute_uv=False)
+        if sizes[2] <= max(1e-6 * sizes[0], 1 / LARGEST):
+            raise ValueError(f"axes must span three dimensions, got {axes}")
+        object.__setattr__(self, "origin", triple(self.origin, "origin"))
+        object.__setattr__(self, "axes", axes)
+
+    @cached_property
+    def inverse(self) -> tuple[float, ...]:
+        """The matrix that takes an offset from `origin` to these coordinates, row by row."""
+        return tuple(np.linalg.inv(np.transpose(self.axes)).ravel().tolist())
 
 
 @dataclass(frozen=True)
@@ -23,7 +49,9 @@ class Options:
     background: a colour, or one brightness.
     last_sample_opaque: the last sample in the box absorbs all the light that is left.
     ndc: (2 fx / width, 2 fy / height), if the grid lies in the normalised device coordinates of a
-        forward-facing scene. It applies to cameras; rays are always used as they are.
+        forward-facing scene. It applies to cameras. Rays, points and depths are in NDC too.
+    ndc_frame: the place in the world of the camera that `ndc` belongs to, with axes as long as its
+        near plane is far. With it, rays, points and depths are the world's, like cameras.
     """
 
     step_size: float = 0.5
@@ -33,8 +61,14 @@ class Options:
     background: Triple = (1.0, 1.0, 1.0)
     last_sample_opaque: bool = False
     ndc: tuple[float, float] | None = None
+    ndc_frame: Frame | None = None
 
     def __post_init__(self) -> None:
+        if self.ndc_frame is not None:
+            if not isinstance(self.ndc_frame, Frame):
+                raise TypeError(f"ndc_frame must be a Frame, got {self.ndc_frame!r}")
+            if self.ndc is None:
+                raise ValueError("ndc_frame needs ndc")
         fields = {
             "step_size": number(self.step_size, "step_size", _SMALLEST_STEP, 1000),
             "sigma_threshold": number(self.sigma_threshold, "sigma_threshold", 0),
