@@ -12,7 +12,9 @@ import pytest
 import safetensors
 
 from lightkiln.container import Format
-from lightkiln.voxels.options import Options
+from lightkiln.voxels.background import Background
+from lightkiln.voxels.json_values import options_from_json, options_to_json
+from lightkiln.voxels.options import Frame, Options
 from lightkiln.voxels.storage import (
     DEFAULT_PRECISION,
     HostGrid,
@@ -24,6 +26,7 @@ from lightkiln.voxels.storage import (
 
 STORED = Path(__file__).parent / "data"
 OPTIONS = Options(0.7, 1e-3, 1e-4, 0.1, (0.1, 0.2, 0.3), True, (1.5, 2.1))
+FRAME = Frame((0.1, 1e6 + 0.1, -3), ((0, 3, 4), (2, 0, 0), (0, -0.4, 0.3)))
 
 
 def make_grid(shape=(5, 6, 7), rows=90, functions=9):
@@ -33,6 +36,28 @@ def make_grid(shape=(5, 6, 7), rows=90, functions=9):
     density = rng.normal(size=(rows, 1)) * 10 ** rng.uniform(-4, 4, (rows, 1))
     sh = rng.normal(0, 0.3, (rows, 3 * functions))
     return HostGrid(links, density, sh, (0.1, -2, 1e6 + 0.1), (1, 0.7, 1.3), OPTIONS)
+
+
+def make_unbounded(resolution=4, rows=20, layers=5, frame=FRAME):
+    """Its background's rows are shuffled, shared or unused, and most densities are negative."""
+    rng = np.random.default_rng(1)
+    links = rng.integers(-rows // 2 - 1, rows, (2 * resolution, resolution), np.int32)
+    data = rng.normal(0, 1, (rows, layers, 4))
+    data[..., 3] = (data[..., 3] - 1) * 10 ** rng.uniform(-4, 4, (rows, layers))
+    return replace(make_grid(), options=Options(), background=Background(links, data, frame))
+
+
+def texels(grid):
+    """The background's occupancy, and the data of occupied texels in C order."""
+    links = grid.background.links
+    return links >= 0, grid.background.data[links[links >= 0]]
+
+
+def manual_decoders():
+    manual = (Path(__file__).parents[1] / "docs" / "file-formats.md").read_text("utf-8")
+    names = {}
+    exec(re.search(r"## Voxels: \.lkv.*?```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    return names
 
 
 def voxels(grid):
@@ -116,8 +141,9 @@ def test_the_largest_densities_stay_finite(precision, tmp_path):
     np.testing.assert_allclose(loaded.density / voxels(grid)[1], 1, rtol=2.1 * precision)
 
 
-def test_saving_again_loses_nothing(tmp_path):
-    once = reloaded(make_grid(), tmp_path / "once.lkv")
+@pytest.mark.parametrize("make", [make_grid, make_unbounded])
+def test_saving_again_loses_nothing(make, tmp_path):
+    once = reloaded(make(), tmp_path / "once.lkv")
     write(tmp_path / "twice.lkv", once)
     assert (tmp_path / "twice.lkv").read_bytes() == (tmp_path / "once.lkv").read_bytes()
 
@@ -133,15 +159,12 @@ def test_empty_grids_work(name, precision, tmp_path):
 @pytest.mark.parametrize("precision", [0, 1e-5, DEFAULT_PRECISION])
 @pytest.mark.parametrize("rows", [0, 1, 65535, 65536, 65537])
 def test_the_manual_decodes_a_file(precision, rows, tmp_path):
-    manual = (Path(__file__).parents[1] / "docs" / "file-formats.md").read_text("utf-8")
-    names = {}
-    exec(re.search(r"## Voxels: \.lkv.*?```python\n(.*?)```", manual, re.DOTALL)[1], names)
     grid = make_grid((41, 41, 41), rows, 1)
     grid.links.flat = np.arange(41**3) - (41**3 - rows)
     grid.density.sort(axis=0)  # smooth, so that differences are stored
     loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
     np.testing.assert_allclose(loaded.sh, grid.sh, rtol=0, atol=precision)
-    decoded = names["decode"](*contents(tmp_path / "grid.lkv"))
+    decoded = manual_decoders()["decode"](*contents(tmp_path / "grid.lkv"))
     for ours, theirs in zip(voxels(loaded), decoded, strict=True):
         # A matrix product may sum in any order.
         np.testing.assert_allclose(ours, theirs, rtol=2e-7, atol=1e-15)
@@ -151,10 +174,173 @@ def test_version_1_still_opens():
     grid = read(STORED / "voxels-v1.lkv")
     assert grid.links.ravel().tolist() == [-1, 0, 1, -1, 2, 3, -1, 4, 5, -1, 6, 7]
     assert (grid.links.shape, grid.center, grid.radius) == ((2, 3, 2), (1, 2, 3), (0.5, 1, 2))
-    assert grid.options == OPTIONS
+    assert (grid.options, grid.background) == (OPTIONS, None)
     # The file has a precision of 0.001.
     np.testing.assert_allclose(grid.density[:, 0], [-50, 0, 0.5, 1, 2, 30, 400, 5e6], rtol=1.1e-3)
     np.testing.assert_allclose(grid.sh, np.sin(np.arange(96).reshape(8, 12) ** 2), atol=1e-3)
+
+
+def test_version_2_still_opens():
+    grid = read(STORED / "voxels-v2.lkv")
+    assert grid.links.ravel().tolist() == [-1, 0, 1, -1, 2, 3, -1, 4]
+    assert (grid.center, grid.radius) == ((1, 2, 3), (0.5, 1, 2))
+    assert (grid.options, grid.background.frame) == (replace(OPTIONS, ndc=None), FRAME)
+    assert grid.background.links.tolist() == [[0, -1], [1, 2], [-1, -1], [3, 4]]
+    # The file has a precision of 0.001.
+    np.testing.assert_allclose(grid.density[:, 0], [-50, 0, 2, 30, 5e6], rtol=1.1e-3)
+    np.testing.assert_allclose(grid.sh, np.sin(np.arange(15).reshape(5, 3) ** 2), atol=1e-3)
+    data = np.cos(np.arange(60).reshape(5, 3, 4) ** 2)
+    np.testing.assert_allclose(grid.background.data, data, atol=1.1e-3)
+
+
+@pytest.mark.parametrize("options", [Options(), OPTIONS, replace(OPTIONS, ndc_frame=FRAME)])
+def test_options_are_kept_exactly(options, tmp_path):
+    assert options_from_json(json.loads(json.dumps(options_to_json(options)))) == options
+    assert reloaded(replace(make_grid(), options=options), tmp_path / "a.lkv").options == options
+
+
+@pytest.mark.parametrize(("name", "frame"), [("a.lkv", None), ("a.lkv", FRAME), ("a.npz", None)])
+@pytest.mark.parametrize(("resolution", "rows", "layers"), [(1, 0, 2), (4, 20, 5), (9, 70, 1024)])
+def test_exact_backgrounds_keep_every_bit(name, frame, resolution, rows, layers, tmp_path):
+    grid = make_unbounded(resolution, rows, layers, frame)
+    grid.background.data[::2, 1] = -0.0, 1e-45, 3.4e38, -3.4e38
+    loaded = reloaded(grid, tmp_path / name, precision=0)
+    assert [(a.shape, a.tobytes()) for a in texels(loaded)] == [
+        (a.shape, a.tobytes()) for a in texels(grid)
+    ]
+    assert loaded.background.frame == frame
+    np.testing.assert_array_equal(voxels(loaded)[1], voxels(grid)[1])
+
+
+@pytest.mark.parametrize("precision", [1e-4, DEFAULT_PRECISION])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("framed", [False, True])
+def test_background_errors_are_as_documented_in_any_units(precision, scale, framed, tmp_path):
+    frame = Frame(0, scale * np.array(FRAME.axes)) if framed else None
+    grid = make_unbounded(8, 100, frame=frame)
+    grid = grid if framed else replace(grid, radius=(scale, 5 * scale, scale))
+    grid.background.data[..., 3] /= scale
+    grid.background.data[::9] = 0
+    data = texels(grid)[1]
+    error = abs(reloaded(grid, tmp_path / "a.lkv", precision=precision).background.data - data)
+    assert error[..., :3].max() <= 0.86 * precision
+    knee = 0.01 * 5 / (5 * scale)
+    share = error[..., 3] / (precision * np.hypot(data[..., 3], knee))
+    assert share.max() <= 1.1  # for the curvature of sinh across half a step
+    assert share[abs(data[..., 3]) < knee].max() > 0.9  # Finer steps would waste bytes.
+    assert not error[data == 0].any()
+
+
+@pytest.mark.parametrize("precision", [0, DEFAULT_PRECISION])
+@pytest.mark.parametrize("rows", [0, 1, 65, 66, 131])  # A chunk has 65 rows of 1000 layers.
+def test_the_manual_decodes_a_background(precision, rows, tmp_path):
+    grid = make_unbounded(9, rows, 1000)
+    grid.background.links.flat = np.arange(162) - (162 - rows)
+    grid.background.data[..., 3].sort(axis=0)
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
+    np.testing.assert_allclose(texels(loaded)[1][..., :3], texels(grid)[1][..., :3], 0, precision)
+    decoded = manual_decoders()["decode_background"](*contents(tmp_path / "grid.lkv"))
+    for ours, theirs in zip(texels(loaded), decoded, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-7, atol=1e-15)
+
+
+def test_a_background_is_not_copied_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    links = np.arange(2 * 192**2, dtype=np.int32).reshape(384, 192)
+    data = np.full((links.size, 32, 4), -1, np.float32)
+    grid = replace(make_unbounded(), background=Background(links, data))
+    tracemalloc.start()
+    try:
+        write(tmp_path / "grid.lkv", grid)
+        writing = tracemalloc.get_traced_memory()[1]
+        read(tmp_path / "grid.lkv")
+        reading = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert writing < 0.25 * data.nbytes
+    assert reading < 1.25 * data.nbytes
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"links": np.zeros((8, 4), np.int64)}, "links must be int32.*int64"),
+        ({"links": np.zeros((4, 8), np.int32)}, r"\[2R, R\].*\[4, 8\]"),
+        ({"links": np.zeros((0, 0), np.int32)}, "from 1 to 8192"),
+        ({"links": np.broadcast_to(np.int32(0), (16386, 8193))}, "from 1 to 8192"),
+        ({"links": np.full((2, 1), 20, np.int32)}, "below the 20 rows, got 20"),
+        ({"data": np.zeros((20, 5, 3))}, r"\[rows, layers, 4\]"),
+        ({"data": np.zeros((20, 5, 4), np.int32)}, "must be floats"),
+        ({"data": np.zeros((20, 1, 4))}, "2 to 1024 layers"),
+        ({"data": np.zeros((20, 1025, 4))}, "2 to 1024 layers"),
+        ({"data": np.broadcast_to(np.float32(0), (2**21, 1024, 4))}, r"2\^31"),
+        ({"data": np.full((20, 5, 4), np.nan)}, "data must be finite"),
+        ({"data": np.full((20, 5, 4), -1e300)}, "data must be finite"),
+        ({"frame": np.eye(4)}, "must be a Frame"),
+    ],
+)
+def test_bad_backgrounds_are_named(changes, cause):
+    grid = make_unbounded()
+    with pytest.raises((ValueError, TypeError), match=f"background.*{cause}"):
+        replace(grid, background=replace(grid.background, **changes))
+
+
+def test_a_grid_in_ndc_has_no_background():
+    with pytest.raises(ValueError, match=r"NDC.*background"):
+        replace(make_unbounded(), options=OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("fields", "occupied", "cause"),
+    [
+        ({"shape": [16384, 8192]}, 0, "mask has 4 bytes"),
+        ({"shape": [2**21, 2**20]}, 0, "from 1 to 8192"),
+        ({"shape": [8.0, 4.0]}, 0, r"\[2R, R\]"),
+        ({"layers": 10**9}, 0, "2 to 1024 layers"),
+        ({"layers": 0}, 0, "2 to 1024 layers"),
+        ({"layers": 6}, 0, "does not hold"),
+        ({"shape": [512, 256], "layers": 1024}, 2**17, "131072 rows.*background_occupancy"),
+        ({"shape": [2048, 1024], "layers": 1024}, 2**21, r"2\^31"),
+        ({"frame": {"origin": [0, 0, 0], "axes": [[1, 0, 0]] * 3}}, 0, "span three"),
+        ({"quantization": {}}, 0, "header is damaged"),
+    ],
+)
+def test_inconsistent_backgrounds_are_named(fields, occupied, cause, tmp_path):
+    path = tmp_path / "grid.lkv"
+    write(path, make_unbounded())
+    header, tensors = contents(path)
+    header["background"] |= fields
+    if occupied:
+        tensors["background_occupancy"] = pack_mask(np.ones(occupied, bool))
+        # As many streams as those rows need, so that only their length gives them away.
+        lengths = tensors["background_lengths"]
+        tensors["background_lengths"] = np.pad(lengths, (0, occupied // 16 - len(lengths)))
+    Format("lightkiln.voxels", 2, "").write(path, header, tensors)
+    assert peak_memory_of_refusal(path, rf"grid\.lkv: .*{cause}") < 5e6
+
+
+def test_shared_rows_cannot_make_a_file_that_is_too_large_to_read(tmp_path):
+    background = Background(np.zeros((2048, 1024), np.int32), np.zeros((1, 1024, 4)))
+    with pytest.raises(ValueError, match=r"2\^31"):
+        write(tmp_path / "grid.lkv", replace(make_unbounded(), background=background))
+
+
+def test_checkpoints_hold_backgrounds_as_svox2_does(tmp_path):
+    grid = make_unbounded(frame=None)
+    write(tmp_path / "grid.npz", grid)
+    with np.load(tmp_path / "grid.npz") as stored:
+        np.testing.assert_array_equal(stored["background_links"], grid.background.links)
+        np.testing.assert_array_equal(stored["background_data"], grid.background.data)
+        assert (stored["background_links"].dtype, stored["background_data"].dtype) == ("i4", "f4")
+
+
+@pytest.mark.parametrize("frame", ["ndc_frame", "background's frame"])
+def test_checkpoints_refuse_frames(frame, tmp_path):
+    forward = replace(make_grid(), options=replace(OPTIONS, ndc_frame=FRAME))
+    (tmp_path / "grid.npz").write_text("old")
+    with pytest.raises(ValueError, match=rf"{frame}.*\.lkv"):
+        write(tmp_path / "grid.npz", forward if frame == "ndc_frame" else make_unbounded())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_a_real_checkpoint_opens_and_shrinks(shared_data, tmp_path):
@@ -213,7 +399,9 @@ def test_reading_goes_by_content(written, renamed, tmp_path):
     [
         ({"basis_type": 4}, "learned basis"),
         ({"basis_type": 255}, "learned basis"),
-        ({"background_data": np.zeros((1, 2, 4), np.float32)}, "background.*not supported"),
+        ({"background_data": np.zeros((1, 2, 4), np.float32)}, "no background_links"),
+        ({"background_links": np.zeros((2, 1), np.int32)}, "no background_data"),
+        ({"background_links": np.zeros((2, 2), np.int32)}, r"links must be \[2R, R\]"),
         ({"links": None}, "not an svox2 checkpoint: it has no links"),
         ({"sh_data": None}, "no sh_data"),
         ({"links": np.full((2, 2, 2), 90, np.int32)}, "below the 90 rows, got 90"),
@@ -271,9 +459,11 @@ def test_false_sizes_allocate_nothing(compression, side, zip_agrees, cause, tmp_
         ({}, {"basis": np.eye(3)}, "basis must be"),
         ({"basis_functions": 16}, {}, "1, 4 or 9"),
         ({"quantization": {}}, {}, "header is damaged"),
-        ({"version": 2}, {}, "upgrade"),
+        ({"version": 3}, {}, "upgrade"),
         ({"options": {"fog": 1}}, {}, "fog.*upgrade"),
-        ({}, {"background": np.zeros(4)}, "background.*upgrade"),
+        ({}, {"background_streams": np.zeros(4, np.uint8)}, "background_streams.*upgrade"),
+        ({"options": {"ndc_frame": [1, 2]}}, {}, "header is damaged"),
+        ({"options": []}, {}, "header is damaged"),
     ],
 )
 def test_inconsistent_and_newer_files_are_named(fields, arrays, cause, tmp_path):

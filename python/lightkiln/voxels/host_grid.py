@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.voxels.background import Background
-from lightkiln.voxels.options import Options, Triple, box
+from lightkiln.voxels.options import Frame, Options, Triple, box
 
 MAX_SIDE = 16384
+MAX_BACKGROUND_RESOLUTION = 8192
+MAX_LAYERS = 1024
 SH_COLUMNS = (3, 12, 27)  # three channels of 1, 4 or 9 basis functions
 
 
@@ -21,7 +23,7 @@ class HostGrid:
 
     `links` is int32 [X, Y, Z]. A negative link is empty, and any other is a row of `density`
     [M, 1] and `sh` [M, 3B]. Rows are in any order, and may be shared or unused. They are finite,
-    and held as float32.
+    and held as float32. The same goes for the rows of `background`.
     """
 
     links: NDArray[np.int32]
@@ -45,6 +47,8 @@ class HostGrid:
             raise ValueError(f"links must be below the {len(density)} rows, got {links.max()}")
         if not isinstance(self.options, Options):
             raise TypeError(f"options must be an Options, got {self.options!r}")
+        if self.background is not None and self.options.ndc is not None:
+            raise ValueError("a grid in NDC reaches infinity, so it cannot have a background")
         center, radius = box(self.center, self.radius)
         fields = {
             "links": np.ascontiguousarray(links, np.int32),
@@ -52,6 +56,7 @@ class HostGrid:
             "sh": sh,
             "center": center,
             "radius": radius,
+            "background": None if self.background is None else _background(self.background),
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
@@ -65,17 +70,63 @@ def check_shape(shape: Sequence[int]) -> None:
         raise ValueError(f"a grid must have fewer than 2^31 voxels, got {list(shape)}")
 
 
+def check_background_links(shape: Sequence[int]) -> None:
+    if not (
+        len(shape) == 2
+        and all(isinstance(n, int) for n in shape)
+        and 1 <= shape[1] <= MAX_BACKGROUND_RESOLUTION
+        and shape[0] == 2 * shape[1]
+    ):
+        raise ValueError(
+            f"background links must be [2R, R] with R from 1 to {MAX_BACKGROUND_RESOLUTION}, "
+            f"got {list(shape)}"
+        )
+
+
+def check_background_size(rows: int, layers: int) -> None:
+    """Require layers that can be interpolated, and cells that an int32 can number."""
+    if not isinstance(layers, int) or not 2 <= layers <= MAX_LAYERS:
+        raise ValueError(f"a background must have 2 to {MAX_LAYERS} layers, got {layers!r}")
+    if rows * layers >= 2**31:
+        raise ValueError(
+            f"a background must have fewer than 2^31 cells, got {rows} rows of {layers} layers"
+        )
+
+
+def _background(background: Background) -> Background:
+    if not isinstance(background, Background):
+        raise TypeError(f"background must be a Background, got {type(background).__name__}")
+    if not isinstance(background.frame, Frame | None):
+        raise TypeError(f"background frame must be a Frame, got {background.frame!r}")
+    links, data = np.asarray(background.links), np.asarray(background.data)
+    if links.dtype.name != "int32":
+        raise ValueError(f"background links must be int32 [2R, R], got {_describe(links)}")
+    check_background_links(links.shape)
+    if data.dtype.kind != "f" or data.ndim != 3 or data.shape[2] != 4:
+        raise ValueError(f"background data must be floats [rows, layers, 4], got {_describe(data)}")
+    check_background_size(*data.shape[:2])
+    if links.max() >= len(data):
+        raise ValueError(f"background links must be below the {len(data)} rows, got {links.max()}")
+    return Background(
+        np.ascontiguousarray(links, np.int32), _finite(data, "background data"), background.frame
+    )
+
+
 def _rows(values: NDArray[Any], name: str, columns: tuple[int, ...]) -> NDArray[np.float32]:
     values = np.asarray(values)
     if values.dtype.kind != "f" or values.ndim != 2 or values.shape[1] not in columns:
         shapes = " or ".join(f"[M, {count}]" for count in columns)
         raise ValueError(f"{name} must be floats {shapes}, got {_describe(values)}")
+    return _finite(values, name)
+
+
+def _finite(values: NDArray[Any], name: str) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         rows = np.ascontiguousarray(values, np.float32)
     # A NaN shows in the extremes too, and finding them allocates nothing.
     if not np.isfinite([rows.min(initial=0), rows.max(initial=0)]).all():
-        row, column = np.unravel_index(np.isfinite(rows).argmin(), rows.shape)
-        raise ValueError(f"{name} must be finite, got {rows[row, column]} in row {row}")
+        place = np.unravel_index(np.isfinite(rows).argmin(), rows.shape)
+        raise ValueError(f"{name} must be finite, got {rows[place]} in row {place[0]}")
     return rows
 
 

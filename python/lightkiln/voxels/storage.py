@@ -34,10 +34,12 @@ def write(
     """Write a .lkv file, or an svox2 checkpoint if the suffix is .npz.
 
     In a .lkv file, colour coefficients are rounded in steps of `precision`, and a large density
-    moves by at most that share of itself. 0 or None keeps every value exactly.
+    moves by at most that share of itself. 0 or None keeps every value exactly. A background
+    is rounded likewise.
 
     A checkpoint has float16 coefficients whatever the `precision`, and none of the options. Its
-    links are written as they are, and svox2 trusts the negative ones as skip codes.
+    links are written as they are, and svox2 trusts the negative ones as skip codes. A grid with
+    an `ndc_frame`, or a background with a `frame`, is refused.
     """
     step = 0.0 if precision is None or precision == 0 else _step(precision)
     path = Path(path)

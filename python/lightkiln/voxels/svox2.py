@@ -12,7 +12,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from lightkiln.files import replacing
-from lightkiln.voxels.host_grid import HostGrid, check_shape
+from lightkiln.voxels.background import Background
+from lightkiln.voxels.host_grid import HostGrid, check_background_links, check_shape
 from lightkiln.voxels.options import Options
 from lightkiln.voxels.packing import MAX_INFLATION
 
@@ -28,6 +29,14 @@ def is_npz(path: Path) -> bool:
 
 
 def write_npz(path: Path, grid: HostGrid) -> None:
+    if grid.options.ndc_frame is not None:
+        raise _misplaced(path, "ndc_frame")
+    background: dict[str, Any] = {}
+    if grid.background is not None:
+        if grid.background.frame is not None:
+            raise _misplaced(path, "background's frame")
+        background["background_links"] = grid.background.links
+        background["background_data"] = grid.background.data
     try:
         with np.errstate(over="raise", under="ignore"):
             sh = grid.sh.astype(np.float16)
@@ -46,7 +55,15 @@ def write_npz(path: Path, grid: HostGrid) -> None:
             density_data=grid.density,
             sh_data=sh,
             basis_type=_SPHERICAL_HARMONICS,
+            **background,
         )
+
+
+def _misplaced(path: Path, frame: str) -> ValueError:
+    return ValueError(
+        f"cannot write {path}: svox2's format cannot hold the {frame}, which places the scene "
+        "in the world; save it as .lkv"
+    )
 
 
 def read_npz(path: Path) -> HostGrid:
@@ -60,8 +77,6 @@ def read_npz(path: Path) -> HostGrid:
 
 def _grid(archive: zipfile.ZipFile) -> HostGrid:
     names = {name.removesuffix(".npy") for name in archive.namelist()}
-    if names & {"background_links", "background_data"}:
-        raise ValueError("it has a multi-sphere background, which is not supported yet")
     if "basis_type" in names:
         basis = _numbers(archive, "basis_type")
         if basis != _SPHERICAL_HARMONICS:
@@ -79,7 +94,12 @@ def _grid(archive: zipfile.ZipFile) -> HostGrid:
         density, sh = data[:, :1], data[:, 1:]
     else:
         density, sh = _array(archive, "density_data"), _array(archive, "sh_data")
-    return HostGrid(links, density, sh, center, radius, Options())
+    background = None
+    if names & {"background_links", "background_data"}:
+        background = Background(
+            _array(archive, "background_links"), _array(archive, "background_data")
+        )
+    return HostGrid(links, density, sh, center, radius, Options(), background)
 
 
 def _check_members(archive: zipfile.ZipFile, file_size: int) -> None:
@@ -116,6 +136,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
             raise ValueError(f"{name} must hold numbers, got {dtype}")
         if name == "links":
             check_shape(shape)
+        elif name == "background_links":
+            check_background_links(shape)
         claimed, held = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
         if claimed != held:
             raise ValueError(f"it is damaged: {name} claims {claimed} bytes and holds {held}")
