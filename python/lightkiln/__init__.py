@@ -7,8 +7,9 @@ from lightkiln import pixels, spheres, textures, upscaler, voxels
 from lightkiln._native import Array
 from lightkiln.camera import Camera
 from lightkiln.devices import backends
+from lightkiln.layouts import load_scene
 from lightkiln.lens import Distortion
-from lightkiln.scene import Scene, load_scene
+from lightkiln.scene import Scene
 
 __version__ = "0.1.0"
 __all__ = [

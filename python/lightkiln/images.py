@@ -4,11 +4,13 @@ OpenImageIO is slow to load, so each function imports it when called.
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lightkiln.files import replacing
 
@@ -21,6 +23,12 @@ _PIXEL_TYPES = {
     np.dtype(np.float32): "float",
     np.dtype(np.float64): "double",
 }
+_EXIF_TURNS = {8: 1, 3: 2, 6: 3}  # the other orientations are upright or mirrored
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # (width, height), as stored
+    turns: int  # anticlockwise quarter turns that make the stored pixels upright
 
 
 class StoredImage(NamedTuple):
@@ -41,33 +49,23 @@ def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 def read_stored_image(path: str | os.PathLike[str]) -> StoredImage:
     """What `read_image` gives, with how the file holds it."""
-    import OpenImageIO as oiio
-
-    path = Path(path)
-    path.open("rb").close()  # OpenImageIO does not say why a file cannot be opened.
-    options = oiio.ImageSpec()
-    options.attribute("oiio:UnassociatedAlpha", 1)
-    reader = oiio.ImageInput.open(_utf8_name(path), options)
-    if reader is None:
-        raise ValueError(f"cannot read {path}: {_first_line(oiio.geterror())}")
-    try:
+    with _opened(Path(path)) as reader:
         spec = reader.spec()
-        if max(spec.width, spec.height) > MAX_SIDE:
-            raise ValueError(
-                f"cannot read {path}: it is {spec.width}x{spec.height}, "
-                f"and the limit is {MAX_SIDE} on a side"
-            )
-        if spec.deep or spec.depth > 1:
-            raise ValueError(f"cannot read {path}: it is a deep or volume image")
         stored = str(spec.format)
         pixels = reader.read_image(stored if stored in ("uint8", "uint16") else "float")
         # A truncated JPEG comes back padded with grey; only the error tells.
         if pixels is None or reader.has_error:
             raise ValueError(f"cannot read {path}: {_first_line(reader.geterror())}")
-    finally:
-        reader.close()
     shape = spec.height, spec.width, spec.nchannels
     return StoredImage(pixels.reshape(shape), tuple(spec.channelnames), stored)
+
+
+def read_header(path: str | os.PathLike[str]) -> Header:
+    """What an image file says of itself, without decoding it. It fails as `read_image` does."""
+    with _opened(Path(path)) as reader:
+        spec = reader.spec()
+        turns = _EXIF_TURNS.get(spec.get_int_attribute("Orientation", 1), 0)
+        return Header((spec.width, spec.height), turns)
 
 
 def write_image(path: str | os.PathLike[str], array: NDArray[Any]) -> None:
@@ -125,6 +123,54 @@ def resize_image(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     if result is None or resized.has_error:
         raise ValueError(f"cannot resize to {size[0]}x{size[1]}: {_first_line(resized.geterror())}")
     return result
+
+
+def as_rgba(image: ArrayLike, name: str) -> NDArray[np.uint8]:
+    """Grey or colour, with or without alpha, as uint8 [H, W, 4]."""
+    pixels = np.asarray(image)
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:
+        raise ValueError(f"{name} must be [H, W] or [H, W, 1 to 4], got {list(pixels.shape)}")
+    if pixels.dtype == np.uint16:
+        pixels = np.rint(pixels / np.float32(257)).astype(np.uint8)
+    elif pixels.dtype.kind == "f":
+        if not ((pixels >= 0) & (pixels <= 1)).all():
+            raise ValueError(f"{name} must lie in [0, 1], got {pixels.min()} to {pixels.max()}")
+        pixels = np.rint(pixels * np.float32(255)).astype(np.uint8)
+    elif pixels.dtype != np.uint8:
+        raise ValueError(f"{name} must be uint8, uint16 or float, got {pixels.dtype}")
+    channels = pixels.shape[2]
+    if channels == 4:
+        return np.ascontiguousarray(pixels)
+    rgba = np.empty((*pixels.shape[:2], 4), np.uint8)
+    rgba[..., :3] = pixels if channels == 3 else pixels[..., :1]
+    rgba[..., 3] = pixels[..., 1] if channels == 2 else 255
+    return rgba
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import OpenImageIO as oiio
+
+    path.open("rb").close()  # OpenImageIO does not say why a file cannot be opened.
+    options = oiio.ImageSpec()
+    options.attribute("oiio:UnassociatedAlpha", 1)
+    reader = oiio.ImageInput.open(_utf8_name(path), options)
+    if reader is None:
+        raise ValueError(f"cannot read {path}: {_first_line(oiio.geterror())}")
+    try:
+        spec = reader.spec()
+        if max(spec.width, spec.height) > MAX_SIDE:
+            raise ValueError(
+                f"cannot read {path}: it is {spec.width}x{spec.height}, "
+                f"and the limit is {MAX_SIDE} on a side"
+            )
+        if spec.deep or spec.depth > 1:
+            raise ValueError(f"cannot read {path}: it is a deep or volume image")
+        yield reader
+    finally:
+        reader.close()
 
 
 def _utf8_name(path: Path) -> str:

@@ -1,26 +1,18 @@
-"""Images with their cameras, from arrays or from a data set. See docs/cameras.md."""
+"""Images with their cameras. See docs/scenes.md."""
 
-import json
-import math
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln.arguments import number
 from lightkiln.camera import Camera
-from lightkiln.container import loading
-from lightkiln.images import read_image
+from lightkiln.images import as_rgba
 
-_TRAIN, _TEST = "transforms_train.json", "transforms_test.json"
-_IMAGE_SUFFIXES = (".png", ".webp", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".tga")
-_OPENGL_TO_OPENCV = (1, -1, -1, 1)  # a sign for each column of a pose
-_DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
-_MAX_THREADS = 8
+_Paths = Iterable[str | os.PathLike[str] | None]
 
 
 class Points(NamedTuple):
@@ -40,6 +32,7 @@ class Scene:
     points: a sparse cloud of the scene.
     near: the depth of the nearest surface in any view.
     box: the lowest and the highest corner of a box that holds the subject, [2, 3].
+    files, mask_files: for each view, None or the file that its image or mask stands for.
     """
 
     def __init__(
@@ -53,17 +46,23 @@ class Scene:
         points: Points | None = None,
         near: float | None = None,
         box: ArrayLike | None = None,
+        files: _Paths | None = None,
+        mask_files: _Paths | None = None,
     ) -> None:
         self.cameras = tuple(cameras)
         count = len(self.cameras)
-        self.images = tuple(_rgba(image, f"images[{at}]") for at, image in enumerate(images))
+        self.images = tuple(as_rgba(image, f"images[{at}]") for at, image in enumerate(images))
         self.names = tuple(map(str, range(count) if names is None else names))
         self.is_test = (False,) * count if is_test is None else tuple(map(bool, is_test))
         masks = [None] * count if masks is None else masks
-        self.masks = tuple(None if mask is None else np.asarray(mask, bool) for mask in masks)
-        self.points, self.near = points, near
-        self.box = None if box is None else np.array(box, np.float64)
-        for name in ("images", "names", "is_test", "masks"):
+        self.masks = tuple(_mask(mask, f"masks[{at}]") for at, mask in enumerate(masks))
+        self.points = None if points is None else _points(points)
+        self.near = None if near is None else number(near, "near")
+        if self.near is not None and self.near <= 0:
+            raise ValueError(f"near must be positive, got {near}")
+        self.box = None if box is None else _box(box)
+        self.files, self.mask_files = _paths(files, count), _paths(mask_files, count)
+        for name in ("images", "names", "is_test", "masks", "files", "mask_files"):
             if (length := len(getattr(self, name))) != count:
                 raise ValueError(f"{name} must have one entry per camera ({count}), got {length}")
         for at, (camera, image) in enumerate(zip(self.cameras, self.images, strict=True)):
@@ -73,6 +72,11 @@ class Scene:
                 raise ValueError(
                     f"images[{at}] must be {camera.width}x{camera.height} like its camera, "
                     f"got {image.shape[1]}x{image.shape[0]}"
+                )
+            if (mask := self.masks[at]) is not None and mask.shape != image.shape[:2]:
+                raise ValueError(
+                    f"masks[{at}] must be {list(image.shape[:2])} like its image, "
+                    f"got {list(mask.shape)}"
                 )
 
     def __len__(self) -> int:
@@ -103,142 +107,44 @@ class Scene:
             points=self.points,
             near=self.near,
             box=self.box,
+            files=[self.files[at] for at in kept],
+            mask_files=[self.mask_files[at] for at in kept],
         )
 
 
-def load_scene(path: str | os.PathLike[str]) -> Scene:
-    """Read a data set in the Blender layout, keeping its units.
-
-    A folder gives its training views and then any test views. A transforms_*.json file gives
-    its own views alone.
-    """
-    views = [
-        (*view, file.name.lower() == _TEST)
-        for file in _transforms_files(Path(path))
-        for view in _read_transforms(file)
-    ]
-    if not views:
-        raise ValueError(f"cannot load {path}: it lists no frames")
-    return Scene(*zip(*views, strict=True))
+def _mask(mask: ArrayLike | None, name: str) -> NDArray[np.bool_] | None:
+    if mask is None:
+        return None
+    if (flags := np.asarray(mask)).dtype != bool:
+        raise ValueError(f"{name} must be bool, got {flags.dtype}")
+    return flags
 
 
-def _transforms_files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise FileNotFoundError(f"cannot load {path}: no such file or folder")
-    if path.is_dir():
-        entries = _entries(path)
-        if _TRAIN in entries:
-            return [entries[name] for name in (_TRAIN, _TEST) if name in entries]
-    elif path.suffix.lower() == ".json":
-        return [path]
-    raise ValueError(
-        f"cannot load {path}: unknown scene layout; looked for Blender's, which is a folder "
-        f"with {_TRAIN}, or one transforms_*.json file"
-    )
+def _points(points: Points) -> Points:
+    if not isinstance(points, Points):
+        raise TypeError(f"points must be Points, got {type(points).__name__}")
+    positions, colors = np.asarray(points.positions, np.float64), np.asarray(points.colors)
+    if positions.shape[1:] != (3,):
+        raise ValueError(f"points.positions must be [N, 3], got {list(positions.shape)}")
+    if not np.isfinite(positions).all():
+        raise ValueError("points.positions must be finite")
+    if colors.dtype != np.uint8 or colors.shape != positions.shape:
+        raise ValueError(
+            f"points.colors must be uint8 {list(positions.shape)}, "
+            f"got {colors.dtype} {list(colors.shape)}"
+        )
+    return Points(positions, colors)
 
 
-def _read_transforms(file: Path) -> list[tuple[Camera, NDArray[np.uint8], str]]:
-    with loading(file):
-        try:
-            document = json.loads(file.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"it is not valid JSON ({error})") from error
-        if not isinstance(document, dict) or not isinstance(document.get("frames"), list):
-            raise ValueError("it has no list of frames")
-    entries = cache(_entries)
-
-    def read_view(index: int) -> tuple[Camera, NDArray[np.uint8], str]:
-        frame, where = document["frames"][index], f"cannot load {file}: frame {index}"
-        try:
-            if not isinstance(frame, dict) or not isinstance(frame.get("file_path"), str):
-                raise ValueError("it has no file_path")
-            where += f" ({frame['file_path']!r})"
-            source = _find_image(file.parent, frame["file_path"], entries)
-            pixels = read_image(source)
-            if pixels.dtype.kind == "f":
-                raise ValueError("floating-point images are not supported; save 8 or 16 bits")
-            camera = _camera(document | frame, pixels.shape[1], pixels.shape[0])
-            name = Path(os.path.relpath(source, file.parent)).with_suffix("").as_posix()
-            return camera, _rgba(pixels, "the image"), name
-        except OSError as error:
-            raise type(error)(f"{where}: {error}") from error
-        except (TypeError, ValueError, ArithmeticError) as error:
-            raise ValueError(f"{where}: {error}") from error
-
-    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return list(pool.map(read_view, range(len(document["frames"]))))
+def _box(box: ArrayLike) -> NDArray[np.float64]:
+    corners = np.array(box, np.float64)
+    if corners.shape != (2, 3):
+        raise ValueError(f"box must be [2, 3], got {list(corners.shape)}")
+    if not (np.isfinite(corners).all() and (corners[0] < corners[1]).all()):
+        raise ValueError(f"box must be a lower and a higher finite corner, got {corners.tolist()}")
+    return corners
 
 
-def _camera(fields: dict[str, Any], width: int, height: int) -> Camera:
-    """From a frame's fields laid over the file's."""
-    if distortion := [name for name in _DISTORTION if fields.get(name)]:
-        raise ValueError(f"lens distortion ({', '.join(distortion)}) is not supported")
-    try:
-        pose = np.array(fields["transform_matrix"], np.float64).reshape(-1, 4)
-    except (KeyError, TypeError, ValueError):
-        raise ValueError("transform_matrix must be 4 rows of 4 numbers") from None
-    # Intrinsics in pixels describe a w by h image, which may have been resized since.
-    x, y = width / _number(fields, "w", width), height / _number(fields, "h", height)
-    if "fl_x" in fields:
-        fx = _number(fields, "fl_x") * x
-    elif (angle := _number(fields, "camera_angle_x")) < math.pi:
-        fx = width / (2 * math.tan(angle / 2))
-    else:
-        raise ValueError(f"camera_angle_x must be in radians and below pi, got {angle}")
-    fy = _number(fields, "fl_y", fx / x) * y
-    cx, cy = _number(fields, "cx", width / 2 / x) * x, _number(fields, "cy", height / 2 / y) * y
-    return Camera(pose * _OPENGL_TO_OPENCV, fx, fy, cx, cy, width, height)
-
-
-def _number(fields: dict[str, Any], name: str, default: float | None = None) -> float:
-    value = fields.get(name, default)
-    if value is None:
-        raise ValueError(f"{name} is missing")
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, got {value!r}")
-    return float(value)
-
-
-def _find_image(folder: Path, written: str, entries: Callable[[Path], dict[str, Path]]) -> Path:
-    """The file that a path means, though it was written on another system or has no suffix."""
-
-    def child(parent: Path, name: str) -> Path:
-        exact = parent / name
-        return exact if exact.exists() else entries(parent).get(name.lower(), exact)
-
-    relative = Path(written.replace("\\", "/"))
-    for part in relative.parent.parts:
-        folder = child(folder, part)
-    for suffix in ("", *_IMAGE_SUFFIXES):
-        if (found := child(folder, relative.name + suffix)).is_file():
-            return found
-    raise FileNotFoundError(f"there is no image at {folder / relative.name}")
-
-
-def _entries(folder: Path) -> dict[str, Path]:
-    """A folder's contents by their names in lower case."""
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return {path.name.lower(): path for path in paths}
-
-
-def _rgba(image: ArrayLike, name: str) -> NDArray[np.uint8]:
-    pixels = np.asarray(image)
-    if pixels.ndim == 2:
-        pixels = pixels[..., None]
-    if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4:
-        raise ValueError(f"{name} must be [H, W] or [H, W, 1 to 4], got {list(pixels.shape)}")
-    if pixels.dtype == np.uint16:
-        pixels = np.rint(pixels / np.float32(257)).astype(np.uint8)
-    elif pixels.dtype.kind == "f":
-        if not ((pixels >= 0) & (pixels <= 1)).all():
-            raise ValueError(f"{name} must lie in [0, 1], got {pixels.min()} to {pixels.max()}")
-        pixels = np.rint(pixels * np.float32(255)).astype(np.uint8)
-    elif pixels.dtype != np.uint8:
-        raise ValueError(f"{name} must be uint8, uint16 or float, got {pixels.dtype}")
-    channels = pixels.shape[2]
-    if channels == 4:
-        return np.ascontiguousarray(pixels)
-    rgba = np.empty((*pixels.shape[:2], 4), np.uint8)
-    rgba[..., :3] = pixels if channels == 3 else pixels[..., :1]
-    rgba[..., 3] = pixels[..., 1] if channels == 2 else 255
-    return rgba
+def _paths(paths: _Paths | None, count: int) -> tuple[Path | None, ...]:
+    paths = [None] * count if paths is None else paths
+    return tuple(None if path is None else Path(path).absolute() for path in paths)

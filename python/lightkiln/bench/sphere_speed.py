@@ -14,8 +14,8 @@ from lightkiln.bench.sphere_accuracy import as_view
 from lightkiln.bench.sphere_workloads import SOFT_GAMMA, shells
 from lightkiln.bench.timing import cpu_figures, median_milliseconds
 from lightkiln.devices import CPU, device_number
+from lightkiln.layouts import load_scene
 from lightkiln.reference import spheres as reference
-from lightkiln.scene import load_scene
 from lightkiln.spheres import pipeline, rendering
 from lightkiln.spheres.views import mean_score
 

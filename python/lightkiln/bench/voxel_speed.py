@@ -11,7 +11,8 @@ from lightkiln.bench.voxel_speed_cpu import cpu_ratios
 from lightkiln.bench.voxel_speed_grids import grid_kernels
 from lightkiln.bench.voxel_speed_training import Judge, training
 from lightkiln.devices import CPU, device_number
-from lightkiln.scene import Scene, load_scene
+from lightkiln.layouts import load_scene
+from lightkiln.scene import Scene
 
 
 def figures(device: str, data: Path) -> Iterator[Figure]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from lightkiln.camera import Camera, orbit
 from lightkiln.cli.common import load_quietly, print_table
 from lightkiln.images import MAX_SIDE
-from lightkiln.scene import Scene, load_scene
+from lightkiln.layouts import load_scene
+from lightkiln.scene import Scene
 
 _FRAMES, _MOST_FRAMES, _SIZE = 60, 100_000, (800, 800)
 _NARROW_FOV = math.radians(40)  # across the shorter side of an orbit's frames

@@ -15,7 +15,7 @@ from lightkiln.cli import drawing
 from lightkiln.cli.common import AsJson, Device, load_quietly, parse_color, print_json, resolve
 from lightkiln.cli.fitting import Background, ScenePath, check_output, print_summary
 from lightkiln.images import write_image
-from lightkiln.scene import load_scene
+from lightkiln.layouts import load_scene
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.views import mean_score, score
 

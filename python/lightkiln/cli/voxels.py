@@ -36,8 +36,9 @@ from lightkiln.devices import device_number
 from lightkiln.files import check_writable
 from lightkiln.framing import viewed_cube
 from lightkiln.images import write_image
+from lightkiln.layouts import load_scene
 from lightkiln.metrics import over_background, psnr, ssim
-from lightkiln.scene import Scene, load_scene
+from lightkiln.scene import Scene
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.voxels import Grid
 from lightkiln.voxels.checkpoint import FORMAT as CHECKPOINT
