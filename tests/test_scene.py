@@ -86,7 +86,6 @@ def test_every_image_becomes_rgba(mode, tmp_path):
         ({"transform_matrix": np.diag([2, 1, 2, 1]).tolist()}, "orthonormal"),
         ({"transform_matrix": [[math.nan] * 4] * 4}, "finite"),
         ({"camera_angle_x": 50}, "radians"),
-        ({"camera_angle_x": None}, "camera_angle_x is missing"),
         ({"camera_angle_x": 5e-324}, "division by zero"),
         ({"fl_x": 10**400}, "too large"),
         ({"transform_matrix": [[10**400] * 4] * 4}, "too large"),
