@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from lightkiln.metrics import over_background, psnr, ssim
+from lightkiln.metrics import over_background, psnr, score_view, ssim
 
 
 def ssim_by_definition(a, b):
@@ -56,3 +56,17 @@ def test_the_background_shows_through_alpha():
     for other in (image[..., :3], image / 255):
         with pytest.raises(ValueError, match="image must be uint8"):
             over_background(other, 1)
+
+
+def test_masked_pixels_have_no_effect_on_a_score():
+    rng = np.random.default_rng(0)
+    image = rng.integers(0, 256, (20, 30, 4), np.uint8)
+    color = (over_background(image, 1) + rng.normal(0, 0.1, (20, 30, 3))).astype(np.float32)
+    mask = np.broadcast_to(np.arange(30) < 18, (20, 30))
+    cropped = score_view(color[:, :18], image[:, :18], 1)
+    color[~mask] = np.nan
+    assert score_view(color, image, 1, mask) == pytest.approx(cropped)
+    assert 19 < cropped["psnr"] < 22
+    for bad, cause in ((mask.T, "mask must be"), (mask & False, "leaves no pixel")):
+        with pytest.raises(ValueError, match=cause):
+            score_view(color, image, 1, bad)

@@ -10,9 +10,9 @@ import typer
 from numpy.typing import NDArray
 
 from lightkiln.camera import Camera, orbit
-from lightkiln.cli.common import load_quietly, print_table
+from lightkiln.cli.common import print_table
+from lightkiln.cli.fitting import read_scene
 from lightkiln.images import MAX_SIDE
-from lightkiln.layouts import load_scene
 from lightkiln.scene import Scene
 
 _FRAMES, _MOST_FRAMES, _SIZE = 60, 100_000, (800, 800)
@@ -53,6 +53,12 @@ def refuse_orbit_options(**options: object) -> None:
             raise ValueError(f"--{name} turns the orbit, so it cannot go with --scene")
 
 
+def refuse_scene_options(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"--{name.replace('_', '-')} is for a scene, so it needs --scene")
+
+
 def orbit_distance(reach: float) -> float:
     return ORBIT_MARGIN * reach / math.sin(_NARROW_FOV / 2)
 
@@ -80,11 +86,17 @@ def orbit_around(
 
 
 def scene_views(
-    path: Path, output: Path | None, frames: int | None, size: tuple[int, int] | None
+    path: Path,
+    output: Path | None,
+    frames: int | None,
+    size: tuple[int, int] | None,
+    downscale: int | None = None,
+    test_every: int | None = None,
 ) -> tuple[list[Camera], Scene | None]:
     """Cameras spread evenly over a scene's test views, or else over all of it, and those views
     unless `size` makes them incomparable."""
-    scene, root = load_quietly(load_scene, path), path if path.is_dir() else path.parent
+    scene = read_scene(path, downscale, test_every)
+    root = path if path.is_dir() else path.parent
     # A scene's own images may be numbered like the frames.
     if output and output.resolve() in {(root / name).parent.resolve() for name in scene.names}:
         raise ValueError(f"cannot write to {output}: it holds the scene's images")
@@ -95,7 +107,7 @@ def scene_views(
     if size is not None and any(camera.size != size for camera in cameras):
         return [camera.resized(size) for camera in cameras], None
     images, names = [views.images[at] for at in chosen], [views.names[at] for at in chosen]
-    return cameras, Scene(cameras, images, names)
+    return cameras, Scene(cameras, images, names, masks=[views.masks[at] for at in chosen])
 
 
 def check_folder(output: Path) -> None:

@@ -4,20 +4,44 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from lightkiln.cli.common import print_json
+from lightkiln.cli.common import load_quietly, print_json
 from lightkiln.container import Format
 from lightkiln.files import check_writable
+from lightkiln.layouts import load_scene
+from lightkiln.scene import Scene
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 
-ScenePath = Annotated[Path, typer.Argument(help="A scene in the Blender layout.")]
+ScenePath = Annotated[
+    Path,
+    typer.Argument(
+        help="A folder of photos, or a Blender, instant-ngp, nerfstudio, COLMAP, NSVF or LLFF set."
+    ),
+]
+Downscale = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Make the scene's images N times smaller.")
+]
+TestEvery = Annotated[
+    int | None,
+    typer.Option(
+        min=0, metavar="N", help="Hold out every Nth image; 0 for none. By default as the layout."
+    ),
+]
 Background = Annotated[
     str, typer.Option(metavar="R,G,B", help="Behind transparent pixels, from 0 to 1.")
 ]
+
+
+def read_scene(path: Path, downscale: int | None, test_every: int | None) -> Scene:
+    """`load_scene`, with its own defaults for the options that were not given."""
+    options: dict[str, Any] = {"downscale": downscale, "test_every": test_every}
+    given = {name: value for name, value in options.items() if value is not None}
+    return load_quietly(partial(load_scene, **given), path)
 
 
 def print_summary(summary: dict[str, Any], line: str, as_json: bool) -> None:
