@@ -4,7 +4,7 @@
 
 #include "tensor.h"
 
-enum { LK_MAX_ARGS = 20, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
+enum { LK_MAX_ARGS = 22, LK_MAX_ARG_RANK = 4, LK_MAX_NAMED = 24 };
 
 #define LK_TYPE(dtype) (1u << (dtype))
 #define F16 LK_TYPE(LK_FLOAT16)

@@ -41,6 +41,7 @@ int lk_add_upscaler(PyObject *module);
 int lk_add_upscaler_pipeline(PyObject *module);
 int lk_add_upscaler_scenes(PyObject *module);
 int lk_add_upscaler_motion(PyObject *module);
+int lk_add_voxel_backgrounds(PyObject *module);
 int lk_add_voxel_rays(PyObject *module);
 int lk_add_voxel_sampling(PyObject *module);
 int lk_add_voxel_training(PyObject *module);

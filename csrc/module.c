@@ -23,21 +23,14 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
     if (PyArray_ImportNumPyAPI() < 0 || lk_prepare_tensors() < 0) {
         return NULL;
     }
-    static int (*const parts[])(PyObject *) = {lk_add_array,
-                                               lk_add_system,
-                                               lk_add_textures,
-                                               lk_add_texture_training,
-                                               lk_add_spheres,
-                                               lk_add_pulsar,
-                                               lk_add_voxel_volumes,
-                                               lk_add_voxel_sampling,
-                                               lk_add_voxel_rays,
-                                               lk_add_voxel_training,
-                                               lk_add_pixels,
-                                               lk_add_upscaler,
-                                               lk_add_upscaler_pipeline,
-                                               lk_add_upscaler_scenes,
-                                               lk_add_upscaler_motion};
+    static int (*const parts[])(PyObject *) = {lk_add_array,           lk_add_system,
+                                               lk_add_textures,        lk_add_texture_training,
+                                               lk_add_spheres,         lk_add_pulsar,
+                                               lk_add_voxel_volumes,   lk_add_voxel_sampling,
+                                               lk_add_voxel_rays,      lk_add_voxel_backgrounds,
+                                               lk_add_voxel_training,  lk_add_pixels,
+                                               lk_add_upscaler,        lk_add_upscaler_pipeline,
+                                               lk_add_upscaler_scenes, lk_add_upscaler_motion};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++) {
         if (parts[i](module) < 0) {

@@ -33,11 +33,21 @@ int lk_read_count(lk_call *call, int index, int *count) {
     return 0;
 }
 
+/* From None, or the origin and then the inverse's rows. */
+static int to_placement(PyObject *object, void *result) {
+    float *o = ((lk_placement *)result)->origin, (*m)[3] = ((lk_placement *)result)->inverse;
+    return object == Py_None ||
+           PyArg_Parse(object, "(ffffffffffff)", &o[0], &o[1], &o[2], &m[0][0], &m[0][1], &m[0][2],
+                       &m[1][0], &m[1][1], &m[1][2], &m[2][0], &m[2][1], &m[2][2]);
+}
+
 int lk_read_box(lk_call *call, PyObject *box, lk_grid *grid) {
     float *center = grid->center;
     double radius[3];
-    if (!PyArg_Parse(box, "((fff)(ddd))", &center[0], &center[1], &center[2], &radius[0],
-                     &radius[1], &radius[2])) {
+    if (!PyArg_ParseTuple(box, "(fff)(ddd)|(ff)O&O&", &center[0], &center[1], &center[2],
+                          &radius[0], &radius[1], &radius[2], &grid->frustum.ndc[0],
+                          &grid->frustum.ndc[1], to_placement, &grid->frustum.frame, to_placement,
+                          &grid->background.frame)) {
         lk_call_abandon(call);
         return -1;
     }
@@ -68,6 +78,34 @@ int lk_begin_grid(lk_call *call, lk_grid *grid, PyObject *tensors, PyObject *str
         lk_call_refuse(call, "occupancy does not fit the links");
         return -1;
     }
+    return 0;
+}
+
+int lk_read_background(lk_call *call, int first, lk_background *background) {
+    const lk_tensor *links = &call->tensors[first], *data = links + 1;
+    if (!links->object && !data->object) {
+        return 0;
+    }
+    if (!links->object || !data->object) {
+        lk_call_refuse(call, "a background needs both links and data");
+        return -1;
+    }
+    const int64_t side = links->shape[1], rows = data->shape[0], layers = data->shape[1];
+    if (side < 1 || side > LK_MAX_BACKGROUND_SIDE || links->shape[0] != 2 * side) {
+        lk_call_refuse(call,
+                       "background.links must be [2R, R] with R from 1 to %d, got [%lld, %lld]",
+                       LK_MAX_BACKGROUND_SIDE, (long long)links->shape[0], (long long)side);
+        return -1;
+    }
+    if (layers < 2 || layers > LK_MAX_LAYERS || rows > INT32_MAX / layers) {
+        lk_call_refuse(call,
+                       "background.data must have 2 to %d layers, and fewer than 2^31 in all its "
+                       "rows, got [%lld, %lld, 4]",
+                       LK_MAX_LAYERS, (long long)rows, (long long)layers);
+        return -1;
+    }
+    *background = (lk_background){links->data, data->data,  (int)side,
+                                  (int)rows,   (int)layers, background->frame};
     return 0;
 }
 

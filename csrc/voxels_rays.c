@@ -5,12 +5,14 @@
 #define RAY_DIMS LK_NAMED("Q")
 #define VECTOR_DIMS LK_NAMED("Q"), LK_FIXED(3)
 
-/* From (16 floats as in lk_camera, width, height, orthographic, ndc). */
+/* From (16 floats as in lk_camera, width, height, orthographic, lens, ndc). */
 static int to_view(PyObject *object, void *result) {
     lk_view *view = result;
+    lk_lens *lens = &view->lens;
     PyObject *floats;
-    if (!PyArg_Parse(object, "(Oiip(ff))", &floats, &view->width, &view->height,
-                     &view->orthographic, &view->ndc[0], &view->ndc[1])) {
+    if (!PyArg_Parse(object, "(Oiip(fffffff)(ff))", &floats, &view->width, &view->height,
+                     &view->orthographic, &lens->k1, &lens->k2, &lens->p1, &lens->p2, &lens->k3,
+                     &lens->k4, &lens->fisheye, &view->ndc[0], &view->ndc[1])) {
         return 0;
     }
     const void *camera = lk_host_floats(floats, 1, LK_CAMERA_FLOATS);
@@ -23,11 +25,15 @@ static int to_view(PyObject *object, void *result) {
     return 1;
 }
 
+enum { BACKGROUND = LK_GRID_ARGS, SCENE_ARGS = BACKGROUND + 2 };
+
+#define SCENE_TABLE LK_GRID_TABLE(0, 0), LK_BACKGROUND_TABLE(BACKGROUND, LK_OPTIONAL, 0)
+
 /* Renders one view, into image number `index` of the outputs. */
 static PyObject *frame(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { COLOR = LK_GRID_ARGS, DEPTH, ALPHA, COUNT };
+    enum { COLOR = SCENE_ARGS, DEPTH, ALPHA, COUNT };
     static const lk_arg table[COUNT] = {
-        LK_GRID_TABLE(0, 0),
+        SCENE_TABLE,
         [COLOR] = {"out", F32, {PIXEL_DIMS, LK_FIXED(3)}, LK_OUTPUT | LK_BATCHED},
         [DEPTH] = {"out.depth", F32, {PIXEL_DIMS}, LK_OUTPUT | LK_BATCHED},
         [ALPHA] = {"out.alpha", F32, {PIXEL_DIMS}, LK_OUTPUT | LK_BATCHED},
@@ -43,7 +49,8 @@ static PyObject *frame(PyObject *Py_UNUSED(module), PyObject *args) {
     lk_name_size(&call.sizes, "B", views, "camera");
     lk_name_size(&call.sizes, "H", job.view.height, "camera");
     lk_name_size(&call.sizes, "W", job.view.width, "camera");
-    if (lk_begin_grid(&call, &job.grid, tensors, stream, box) < 0) {
+    if (lk_begin_grid(&call, &job.grid, tensors, stream, box) < 0 ||
+        lk_read_background(&call, BACKGROUND, &job.grid.background) < 0) {
         return NULL;
     }
     const lk_tensor *t = call.tensors;
@@ -55,7 +62,7 @@ static PyObject *frame(PyObject *Py_UNUSED(module), PyObject *args) {
     job.out = (lk_results){(float *)t[COLOR].data + 3 * first, (float *)t[DEPTH].data + first,
                            (float *)t[ALPHA].data + first};
     lk_status status;
-    LK_WITHOUT_GIL(status = LK_RUN(lk_voxel_frame, &job, call.target));
+    LK_WITHOUT_GIL(status = lk_render_frame(&job, call.target));
     return lk_call_end(&call, status);
 }
 
@@ -88,18 +95,19 @@ static PyObject *weights(PyObject *Py_UNUSED(module), PyObject *args) {
     return lk_call_end(&call, status);
 }
 
-enum { ORIGINS = LK_GRID_ARGS, DIRECTIONS, RAY_COLOR, RAY_DEPTH, RAY_ALPHA, RAY_ARGS };
+enum { ORIGINS = SCENE_ARGS, DIRECTIONS, RAY_COLOR, RAY_DEPTH, RAY_ALPHA, RAY_ARGS };
 
 #define RAY_TABLE(prefix, result_flags)                                                            \
-    LK_GRID_TABLE(0, 0), [ORIGINS] = {"origins", F32, {VECTOR_DIMS}},                              \
-                         [DIRECTIONS] = {"directions", F32, {VECTOR_DIMS}},                        \
-                         [RAY_COLOR] = {prefix ".color", F32, {VECTOR_DIMS}, result_flags},        \
-                         [RAY_DEPTH] = {prefix ".depth", F32, {RAY_DIMS}, result_flags},           \
-                         [RAY_ALPHA] = {prefix ".alpha", F32, {RAY_DIMS}, result_flags}
+    SCENE_TABLE, [ORIGINS] = {"origins", F32, {VECTOR_DIMS}},                                      \
+                 [DIRECTIONS] = {"directions", F32, {VECTOR_DIMS}},                                \
+                 [RAY_COLOR] = {prefix ".color", F32, {VECTOR_DIMS}, result_flags},                \
+                 [RAY_DEPTH] = {prefix ".depth", F32, {RAY_DIMS}, result_flags},                   \
+                 [RAY_ALPHA] = {prefix ".alpha", F32, {RAY_DIMS}, result_flags}
 
 static int begin_rays(lk_call *call, lk_rays_args *job, PyObject *tensors, PyObject *stream,
                       PyObject *box) {
     if (lk_begin_grid(call, &job->grid, tensors, stream, box) < 0 ||
+        lk_read_background(call, BACKGROUND, &job->grid.background) < 0 ||
         lk_read_count(call, ORIGINS, &job->count) < 0) {
         return -1;
     }
@@ -125,7 +133,7 @@ static PyObject *rays(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     job.results.sparsity = call.tensors[SPARSITY].data;
     lk_status status;
-    LK_WITHOUT_GIL(status = LK_RUN(lk_voxel_rays, &job, call.target));
+    LK_WITHOUT_GIL(status = lk_render_rays(&job, call.target));
     return lk_call_end(&call, status);
 }
 
@@ -141,6 +149,7 @@ static PyObject *rays_backward(PyObject *Py_UNUSED(module), PyObject *args) {
         TOUCHED,
         TO_ORIGINS,
         TO_DIRECTIONS,
+        TO_BACKGROUND,
         COUNT
     };
     static const lk_arg table[COUNT] = {
@@ -155,6 +164,7 @@ static PyObject *rays_backward(PyObject *Py_UNUSED(module), PyObject *args) {
         [TOUCHED] = {"out.touched", FLAGS, {LK_NAMED("M")}, MAYBE_OUTPUT},
         [TO_ORIGINS] = {"out.origins", F32, {VECTOR_DIMS}, MAYBE_OUTPUT},
         [TO_DIRECTIONS] = {"out.directions", F32, {VECTOR_DIMS}, MAYBE_OUTPUT},
+        [TO_BACKGROUND] = {"out.background", F32, {LAYER_DIMS, LK_FIXED(4)}, MAYBE_OUTPUT},
     };
     PyObject *tensors, *stream, *box;
     int in_order;
@@ -174,11 +184,12 @@ static PyObject *rays_backward(PyObject *Py_UNUSED(module), PyObject *args) {
                             t[FROM_SPARSITY].data};
     job.target = t[TARGET].data;
     job.to_grid = (lk_rows){t[TO_DENSITY].data, t[TO_SH].data};
+    job.to_background = t[TO_BACKGROUND].data;
     job.touched = t[TOUCHED].data;
     job.to_origins = t[TO_ORIGINS].data;
     job.to_directions = t[TO_DIRECTIONS].data;
     lk_status status;
-    LK_WITHOUT_GIL(status = LK_RUN(lk_voxel_rays_backward, &job, call.target));
+    LK_WITHOUT_GIL(status = lk_render_rays_backward(&job, call.target));
     return lk_call_end(&call, status);
 }
 

@@ -80,21 +80,42 @@ static int to_sizes(PyObject *object, void *result) {
 
 static int to_method(PyObject *object, void *result) {
     lk_voxel_fit_args *job = result;
-    return PyArg_Parse(object, "(p(fff)(fff)ff(fff)(fff))", &job->stratified, &job->alpha_weight,
-                       &job->beta, &job->sparsity, &job->decay, &job->density_epsilon,
-                       &job->color_epsilon, &job->growth, &job->density_smoothing,
-                       &job->band_rates[0], &job->band_rates[1], &job->band_rates[2],
-                       &job->band_decay[0], &job->band_decay[1], &job->band_decay[2]);
+    return PyArg_Parse(object, "(pp(ffff)(fff)ff(fff)(fff)(ffff))", &job->stratified, &job->masked,
+                       &job->alpha_weight, &job->beta, &job->sparsity, &job->spread, &job->decay,
+                       &job->density_epsilon, &job->color_epsilon, &job->growth,
+                       &job->density_smoothing, &job->band_rates[0], &job->band_rates[1],
+                       &job->band_rates[2], &job->band_decay[0], &job->band_decay[1],
+                       &job->band_decay[2], &job->background.radius,
+                       &job->background.density_variation, &job->background.color_variation,
+                       &job->background.epsilon);
 }
 
 static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
-    enum { MOMENTS = LK_GRID_ARGS, VOXELS, PIXELS, CAMERAS, IMAGES, COUNTS, ERRORS, WORK, COUNT };
+    enum {
+        BACKGROUND = LK_GRID_ARGS,
+        SHELL_MOMENTS = BACKGROUND + 2,
+        TEXELS,
+        MOMENTS,
+        VOXELS,
+        PIXELS,
+        CAMERAS,
+        IMAGES,
+        COUNTS,
+        ERRORS,
+        WORK,
+        COUNT
+    };
     static const lk_arg table[COUNT] = {
         LK_GRID_TABLE(LK_OUTPUT, LK_OPTIONAL),
+        LK_BACKGROUND_TABLE(BACKGROUND, LK_OPTIONAL, LK_OUTPUT),
+        [SHELL_MOMENTS] = {"background_moments", F32, {LAYER_DIMS, LK_FIXED(2)}, MAYBE_OUTPUT},
+        [TEXELS] = {"texels", INT32, {LK_NAMED("rows")}, LK_OPTIONAL},
         [MOMENTS] = {"moments", F32, {LK_NAMED("M"), LK_NAMED("moments")}, LK_OUTPUT},
         [VOXELS] = {"voxels", INT32, {LK_NAMED("M")}},
         [PIXELS] = {"pixels", INT32, {LK_NAMED("pixels")}},
-        [CAMERAS] = {"cameras", F32, {LK_NAMED("V"), LK_FIXED(LK_CAMERA_FLOATS)}},
+        [CAMERAS] = {"cameras",
+                     F32,
+                     {LK_NAMED("V"), LK_FIXED(sizeof(lk_fit_camera) / sizeof(float))}},
         [IMAGES] = {"images", LK_TYPE(LK_INT64), {LK_NAMED("V"), LK_FIXED(3)}},
         [COUNTS] = {"record_counts", LK_TYPE(LK_INT64), {LK_FIXED(LK_MAX_ROUND)}, LK_OUTPUT},
         [ERRORS] = {"squared_errors", LK_TYPE(LK_FLOAT64), {LK_FIXED(LK_MAX_ROUND)}, LK_OUTPUT},
@@ -108,6 +129,7 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
                           to_sizes, &job, to_method, &job, &seed, &first_ray, &job.first_step,
                           &job.steps, &schedule) ||
         lk_begin_grid(&call, &job.grid, tensors, stream, box) < 0 ||
+        lk_read_background(&call, BACKGROUND, &job.grid.background) < 0 ||
         lk_read_count(&call, IMAGES, &job.image_count) < 0) {
         return NULL;
     }
@@ -115,13 +137,19 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     const int64_t moments = t[MOMENTS].shape[1];
     job.pixel_count = t[PIXELS].shape[0];
     job.schedule = lk_host_floats(schedule, job.steps, sizeof(lk_voxel_rates) / sizeof(float));
-    if (job.grid.basis != LK_MAX_BASIS || !job.grid.rows || !job.image_count || !job.pixel_count ||
+    if (job.grid.basis != LK_MAX_BASIS || !job.image_count || !job.pixel_count ||
         (moments != LK_SHARED_MOMENTS && moments != LK_FIT_COLUMNS) ||
         (uintptr_t)t[MOMENTS].data % 16 || !job.schedule || job.steps > LK_MAX_ROUND ||
         job.first_step < 0 || job.first_step > LK_MAX_ITEMS ||
         !lk_is_workspace(&t[WORK], lk_voxel_fit_bytes(&job))) {
         return lk_call_refuse(&call, "needs rows of nine harmonics, pixels, and moments, a "
                                      "schedule and a workspace to fit");
+    }
+    job.background.moments = t[SHELL_MOMENTS].data;
+    job.background.texels = t[TEXELS].data;
+    if (job.grid.background.rows && !(job.background.moments && job.background.texels &&
+                                      lk_is_aligned(job.grid.background.data, 16))) {
+        return lk_call_refuse(&call, "a background needs aligned data, moments and texels");
     }
     job.seed = seed;
     job.first_ray = first_ray;
@@ -141,8 +169,8 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *fit_workspace(PyObject *Py_UNUSED(module), PyObject *args) {
     lk_voxel_fit_args job = {0};
-    if (!PyArg_ParseTuple(args, "O&iO&", lk_to_shape, &job.grid.shape, &job.grid.rows, to_sizes,
-                          &job)) {
+    if (!PyArg_ParseTuple(args, "O&i(ii)O&", lk_to_shape, &job.grid.shape, &job.grid.rows,
+                          &job.grid.background.rows, &job.grid.background.layers, to_sizes, &job)) {
         return NULL;
     }
     return PyLong_FromSize_t(lk_voxel_fit_bytes(&job));
@@ -157,7 +185,8 @@ static PyMethodDef functions[] = {
 };
 
 int lk_add_voxel_training(PyObject *module) {
-    return PyModule_AddIntConstant(module, "MAX_ROUND", LK_MAX_ROUND) < 0
+    return PyModule_AddIntConstant(module, "MAX_ROUND", LK_MAX_ROUND) < 0 ||
+                   PyModule_AddIntConstant(module, "IGNORED_PIXEL", LK_IGNORED_PIXEL) < 0
                ? -1
                : PyModule_AddFunctions(module, functions);
 }

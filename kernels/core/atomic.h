@@ -28,6 +28,14 @@ LK_INLINE void lk_add_in_row(float *sum, float value) {
 #endif
 }
 
+LK_INLINE void lk_count_in_row(int64_t *sum, int64_t value) {
+#ifdef __CUDA_ARCH__
+    atomicAdd((unsigned long long *)sum, (unsigned long long)value);
+#else
+    *sum = (int64_t)((uint64_t)*sum + (uint64_t)value);
+#endif
+}
+
 LK_INLINE void lk_unlock_row(lk_row_locks *locks, int row) {
 #ifndef __CUDA_ARCH__
     __atomic_clear(&locks->held[row % LK_ROW_LOCKS], __ATOMIC_RELEASE);

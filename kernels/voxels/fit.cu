@@ -1,20 +1,22 @@
 /* A fitting step on the GPU; fit.h has the method.
 
-   draw     a thread for each ray skips to the first thing that it may hit. Most hit nothing, and
-            end here; the rest join a queue.
+   draw     a thread for each ray skips to the first thing that it may hit. Those that have any join
+            a queue.
    trace    a warp for each queued ray renders it and pushes its records: see warp_walk.cuh.
+   judge    a thread for each ray takes it through the background, if any, and finds its error.
    update   a thread for each row sums its list. A warp's rows are contiguous, so they pass through
             shared memory whole, and arrive while the lists are walked. */
 #include <cuda_pipeline.h>
 
-#include "voxels/fit.h"
+#include "voxels/fit_rays.h"
+#include "voxels/fit_rows.h"
 #include "voxels/warp_walk.cuh"
 
 namespace {
 
 using namespace lk;
 
-constexpr int DRAW_THREADS = 128, TRACE_WARPS = 1, UPDATE_WARPS = 2;
+constexpr int DRAW_THREADS = 128, JUDGE_THREADS = 64, TRACE_WARPS = 1, UPDATE_WARPS = 2;
 
 __global__
 __launch_bounds__(DRAW_THREADS) void draw_kernel(const __grid_constant__ lk_voxel_step step) {
@@ -24,29 +26,19 @@ __launch_bounds__(DRAW_THREADS) void draw_kernel(const __grid_constant__ lk_voxe
         }
         return;
     }
-    float squares = 0.0f;
     if (thread_number() < step.call.rays) {
         const lk_drawn_ray drawn = lk_draw_ray(&step, thread_number());
         if (drawn.first < drawn.ray.count) {
             step.queue[atomicAdd(&step.queue_lengths[step.index], 1)] = drawn;
-        } else {
-            lk_sums sums = lk_no_sums();
-            lk_finish(&sums, &step.call.march);
-            lk_ray_error unused;
-            squares = lk_judge_ray(&step.call, &drawn, &sums, &unused);
         }
-    }
-    squares = warp_sum(squares);
-    if (lane_index() == 0 && squares > 0.0f) {
-        atomicAdd(&step.call.squared_errors[step.index], static_cast<double>(squares));
     }
 }
 
-struct recording_pass {
+template <bool SPREADS> struct recording_pass {
     static constexpr int TERMS = 8;
-    static constexpr bool DEPTH = false;
+    static constexpr bool DEPTH = false, SPREAD = SPREADS;
     const lk_voxel_step &step;
-    int ray;
+    const lk_drawn_ray &drawn;
     int64_t place; /* of the window's first record, in lane 0 */
 
     __device__ __forceinline__ void announce(int visits, const walk_memory &memory) {
@@ -58,20 +50,21 @@ struct recording_pass {
         }
     }
 
-    static __device__ __forceinline__ void find_terms(const lane_sample &own, const walk_memory &,
-                                                      float terms[TERMS]) {
-        lk_record_terms(&own.sample, &own.sums, terms);
+    __device__ __forceinline__ void find_terms(const lane_sample &own, const walk_memory &,
+                                               float terms[TERMS]) const {
+        lk_record_terms(&step.call, &drawn.ray, &own.sample, &own.sums, SPREAD, terms);
     }
 
     __device__ __forceinline__ void emit(int first, int count, int row,
                                          const float sums[TERMS]) const {
         const int64_t own_place = __shfl_sync(ALL_LANES, place, 0) + first + lane_index();
         if (lane_index() < count) {
-            lk_push_record(&step, own_place, row, ray, sums);
+            lk_push_record(&step, own_place, row, drawn.number, sums);
         }
     }
 };
 
+template <bool SPREAD>
 __global__
 __launch_bounds__(TRACE_WARPS *WARP) void trace_kernel(const __grid_constant__ lk_voxel_step step) {
     __shared__ walk_memory memory[TRACE_WARPS];
@@ -80,13 +73,21 @@ __launch_bounds__(TRACE_WARPS *WARP) void trace_kernel(const __grid_constant__ l
         return;
     }
     const lk_drawn_ray drawn = step.queue[index];
-    recording_pass pass = {step, index, 0};
+    recording_pass<SPREAD> pass = {step, drawn, 0};
     const lk_sums sums = warp_walk<LK_MAX_BASIS>(step.call.grid, step.call.march, drawn.ray,
                                                  drawn.first, false, pass, memory[warp_index()]);
     if (lane_index() == 0) {
-        lk_ray_error error;
-        const float squares = lk_judge_ray(&step.call, &step.queue[index], &sums, &error);
-        step.errors[index] = error;
+        lk_note_sums(&step, &step.queue[index], &sums);
+    }
+}
+
+template <bool SURROUNDED>
+__global__ __launch_bounds__(JUDGE_THREADS,
+                             8) void judge_kernel(const __grid_constant__ lk_voxel_step step) {
+    const bool judged = thread_number() < step.call.rays && !lk_overflowed(&step, step.index);
+    const float own = judged ? lk_judge_ray(&step, thread_number(), SURROUNDED, nullptr) : 0.0f;
+    const float squares = warp_sum(own);
+    if (lane_index() == 0 && squares > 0.0f) {
         atomicAdd(&step.call.squared_errors[step.index], static_cast<double>(squares));
     }
 }
@@ -140,12 +141,20 @@ __global__ __launch_bounds__(UPDATE_WARPS *WARP) void update_kernel(
 lk_status lk_voxel_fit_trace_cuda(const lk_voxel_step *args, lk_target target) {
     const int rays = args->call.rays;
     LK_TRY(launch(draw_kernel, {lk_ceil_div(rays, DRAW_THREADS), DRAW_THREADS}, target, *args));
-    return launch(trace_kernel, {lk_ceil_div(rays, TRACE_WARPS), TRACE_WARPS * WARP}, target,
-                  *args);
+    return launch(args->call.spread > 0.0f ? trace_kernel<true> : trace_kernel<false>,
+                  {lk_ceil_div(rays, TRACE_WARPS), TRACE_WARPS * WARP}, target, *args);
+}
+
+lk_status lk_voxel_fit_judge_cuda(const lk_voxel_step *args, lk_target target) {
+    return launch(args->call.grid.background.rows ? judge_kernel<true> : judge_kernel<false>,
+                  {lk_ceil_div(args->call.rays, JUDGE_THREADS), JUDGE_THREADS}, target, *args);
 }
 
 lk_status lk_voxel_fit_update_cuda(const lk_voxel_step *args, lk_target target) {
     constexpr int THREADS = UPDATE_WARPS * WARP;
+    if (args->call.grid.rows == 0) {
+        return LK_OK;
+    }
     const bool shared = args->call.moment_count == LK_SHARED_MOMENTS;
     return launch(shared ? update_kernel<true> : update_kernel<false>,
                   {lk_ceil_div(args->call.grid.rows, THREADS), THREADS}, target, *args);

@@ -1,5 +1,6 @@
 /* A fitting step on the CPU; fit.h has the method. Tasks take runs of rays, then runs of rows. */
-#include "voxels/fit.h"
+#include "voxels/fit_rays.h"
+#include "voxels/fit_rows.h"
 #include "voxels/walk_cpu.h"
 
 enum { TRACE_TASKS = 64, HELD_RECORDS = 256, ROWS_PER_TASK = 2048, ROWS_AHEAD = 16 };
@@ -32,7 +33,7 @@ static void hold_record(void *context, int row, const float sums[LK_MOST_TERMS])
     }
 }
 
-static float trace_ray(const lk_voxel_step *step, held_records *held) {
+static void trace_ray(const lk_voxel_step *step, held_records *held) {
     const lk_voxel_fit_args *call = &step->call;
     const lk_drawn_ray drawn = lk_draw_ray(step, held->ray);
     lk_walker walker;
@@ -41,43 +42,62 @@ static float trace_ray(const lk_voxel_step *step, held_records *held) {
     lk_corner_sums corners = lk_no_corner_sums();
     while (lk_walk(&call->grid, &call->march, &drawn.ray, false, &walker)) {
         float terms[LK_MOST_TERMS];
-        lk_record_terms(&walker.sample, &walker.sums, terms);
+        lk_record_terms(call, &drawn.ray, &walker.sample, &walker.sums, true, terms);
         lk_add_terms(&corners, &walker, terms, hold_record, held);
     }
     lk_emit_rest(&corners, hold_record, held);
     lk_finish(&walker.sums, &call->march);
-    return lk_judge_ray(call, &drawn, &walker.sums, &step->errors[held->ray]);
+    lk_note_sums(step, &drawn, &walker.sums);
 }
 
-typedef struct {
-    const lk_voxel_step *step;
-    double *errors; /* one for each task */
-} trace_job;
+static int first_ray(const lk_voxel_step *step, int task) {
+    return (int)((int64_t)step->call.rays * task / TRACE_TASKS);
+}
 
 static void trace_rays(const void *context, int task) {
-    const trace_job *job = context;
-    const lk_voxel_step step = *job->step;
-    const int64_t rays = step.call.rays;
+    const lk_voxel_step step = *(const lk_voxel_step *)context;
     held_records held = {.step = &step};
-    double squares = 0.0;
-    for (held.ray = (int)(rays * task / TRACE_TASKS); held.ray < rays * (task + 1) / TRACE_TASKS;
-         held.ray++) {
-        squares += trace_ray(&step, &held);
+    for (held.ray = first_ray(&step, task); held.ray < first_ray(&step, task + 1); held.ray++) {
+        trace_ray(&step, &held);
     }
     push_held(&held);
-    job->errors[task] = squares;
 }
 
 lk_status LK_CPU_BUILD(lk_voxel_fit_trace)(const lk_voxel_step *args, lk_target target) {
     (void)target;
     if (lk_overflowed(args, args->index - 1)) {
         args->call.record_counts[args->index] = args->call.record_counts[args->index - 1];
-        return LK_OK;
+    } else {
+        lk_parallel_for(TRACE_TASKS, trace_rays, args);
     }
-    double errors[TRACE_TASKS] = {0};
-    lk_parallel_for(TRACE_TASKS, trace_rays, &(trace_job){args, errors});
-    for (int task = 0; task < TRACE_TASKS; task++) {
-        args->call.squared_errors[args->index] += errors[task];
+    return LK_OK;
+}
+
+typedef struct {
+    const lk_voxel_step *step;
+    double *errors; /* one for each task */
+    lk_row_locks *locks;
+} judge_job;
+
+static void judge_rays(const void *context, int task) {
+    const judge_job *job = context;
+    const lk_voxel_step step = *job->step;
+    double squares = 0.0;
+    for (int ray = first_ray(&step, task); ray < first_ray(&step, task + 1); ray++) {
+        squares += lk_judge_ray(&step, ray, step.call.grid.background.rows, job->locks);
+    }
+    job->errors[task] = squares;
+}
+
+lk_status LK_CPU_BUILD(lk_voxel_fit_judge)(const lk_voxel_step *args, lk_target target) {
+    (void)target;
+    if (!lk_overflowed(args, args->index)) {
+        double errors[TRACE_TASKS] = {0};
+        lk_row_locks locks = {0};
+        lk_parallel_for(TRACE_TASKS, judge_rays, &(judge_job){args, errors, &locks});
+        for (int task = 0; task < TRACE_TASKS; task++) {
+            args->call.squared_errors[args->index] += errors[task];
+        }
     }
     return LK_OK;
 }

@@ -105,7 +105,8 @@ __launch_bounds__(THREADS) void frame_kernel(const __grid_constant__ lk_frame_ar
     }
     if (in_image) {
         lk_finish(&sums, &args.march);
-        lk_store_sums(&args.out, y * args.view.width + x, &sums);
+        const lk_line line = lk_faces_forward(&grid) ? lk_pixel_line(&args.view, x, y) : lk_line{};
+        lk_store_sums(&grid, &args.march, &line, &sums, &args.out, y * args.view.width + x);
     }
 }
 

@@ -35,6 +35,16 @@ LK_INLINE lk_demand lk_demand_of(const lk_rays_args *args, int64_t ray) {
     const float light = 1.0f - args->results.alpha[ray];
     demand.thickness = (from->alpha ? from->alpha[ray] * light : 0.0f) +
                        args->beta / (float)args->count * lk_beta_slope(light);
+    if (from->depth && lk_faces_forward(&args->grid)) {
+        const lk_line line = lk_listed_line(args, ray);
+        const lk_projected projected =
+            lk_project_line(&args->grid.frustum, args->march.near_clip, &line);
+        const lk_depth_slopes slopes =
+            lk_world_depth_slopes(&projected, demand.final_depth, args->results.alpha[ray]);
+        demand.final_depth = slopes.depth;
+        demand.thickness += demand.depth * slopes.by_alpha * light;
+        demand.depth *= slopes.by_depth;
+    }
     return demand;
 }
 
@@ -93,21 +103,32 @@ LK_INLINE void lk_cast_backward(const lk_rays_args *args, int64_t index, const l
         to_length += from[LK_TO_STEP + a] * velocity[a];
     }
     const float speed = lk_norm(velocity);
-    float to_eye[3], to_direction[3], along = 0.0f;
-    lk_harmonics_backward(ray->direction, from + LK_TO_BASIS, to_direction);
+    lk_line to;
+    lk_harmonics_backward(ray->direction, from + LK_TO_BASIS, to.direction);
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
-        to_eye[a] = from[LK_TO_START + a] - (a == ray->entry_axis ? to_near / velocity[a] : 0.0f);
+        const float to_eye =
+            from[LK_TO_START + a] - (a == ray->entry_axis ? to_near / velocity[a] : 0.0f);
         const float to_step = from[LK_TO_STEP + a] - to_length * (velocity[a] / speed) / speed;
-        to_direction[a] += scale[a] * (ray->near * to_eye[a] + ray->length * to_step);
-        along += to_direction[a] * ray->direction[a];
+        to.origin[a] = scale[a] * to_eye;
+        to.direction[a] += scale[a] * (ray->near * to_eye + ray->length * to_step);
     }
-    const float norm = lk_norm(args->directions + 3 * index);
+    const lk_line line = lk_listed_line(args, index);
+    if (lk_faces_forward(&args->grid)) {
+        const lk_frustum *frustum = &args->grid.frustum;
+        const lk_projected projected = lk_project_line(frustum, args->march.near_clip, &line);
+        const lk_depth_slopes slopes = lk_world_depth_slopes(&projected, args->results.depth[index],
+                                                             args->results.alpha[index]);
+        lk_normalize_backward(projected.line.direction, to.direction);
+        to = lk_project_line_backward(frustum, &line, &projected, &to, &slopes,
+                                      args->from.depth ? args->from.depth[index] : 0.0f);
+    } else {
+        lk_normalize_backward(line.direction, to.direction);
+    }
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
-        args->to_origins[3 * index + a] = ray->count ? scale[a] * to_eye[a] : 0.0f;
-        args->to_directions[3 * index + a] =
-            ray->count ? (to_direction[a] - along * ray->direction[a]) / norm : 0.0f;
+        args->to_origins[3 * index + a] = ray->count ? to.origin[a] : 0.0f;
+        args->to_directions[3 * index + a] = ray->count ? to.direction[a] : 0.0f;
     }
 }
 

@@ -6,7 +6,8 @@
 #include "voxels/ray.h"
 
 LK_INLINE lk_ray lk_pixel_ray(const lk_frame_args *args, int x, int y) {
-    return lk_cast_from(&args->grid, &args->march, &args->view, (float)x + 0.5f, (float)y + 0.5f);
+    const lk_line line = lk_pixel_line(&args->view, x, y);
+    return lk_cast(&args->grid, &args->march, &line);
 }
 
 LK_INLINE void lk_raise_corners(const lk_frame_args *args, const lk_cell *cell, float weight) {

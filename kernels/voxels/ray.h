@@ -3,6 +3,7 @@
 #define LK_VOXELS_RAY_H
 
 #include "voxels/blocks.h"
+#include "voxels/frustum.h"
 
 #define LK_LOG2_E 1.44269504f
 
@@ -17,21 +18,15 @@ typedef struct {
     int entry_axis;          /* of the face that it enters by, or -1 if it starts at near_clip */
 } lk_ray;
 
-LK_INLINE float lk_norm(const float v[3]) {
-    /* Scaled by a power of two, so that the squares neither overflow nor vanish. */
-    const float largest = lk_larger(fabsf(v[0]), lk_larger(fabsf(v[1]), fabsf(v[2])));
-    const float scale = largest > 0x1p40f ? 0x1p-80f : largest < 0x1p-40f ? 0x1p100f : 1.0f;
-    const float x = scale * v[0], y = scale * v[1], z = scale * v[2];
-    return sqrtf(x * x + y * y + z * z) / scale;
-}
-
-LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const float origin[3],
-                         const float direction[3]) {
+/* For a line in the coordinates of the grid's box. */
+LK_INLINE lk_ray lk_enter_box(const lk_grid *grid, float step_size, float near_clip,
+                              const lk_line *line) {
+    const float *origin = line->origin, *direction = line->direction;
     lk_ray ray;
     const float norm = lk_norm(direction);
     float eye[3], velocity[3], far = INFINITY;
     bool hits = true;
-    ray.near = march->near_clip;
+    ray.near = near_clip;
     ray.entry_axis = -1;
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
@@ -50,7 +45,7 @@ LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const float
             far = leaves < far ? leaves : far;
         }
     }
-    ray.length = march->step_size / lk_norm(velocity);
+    ray.length = step_size / lk_norm(velocity);
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
         ray.start[a] = lk_madd(ray.near, velocity[a], eye[a]);
@@ -61,30 +56,11 @@ LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const float
     return ray;
 }
 
-/* Through a point of the image, in pixels. */
-LK_INLINE lk_ray lk_cast_from(const lk_grid *grid, const lk_march *march, const lk_view *view,
-                              float x, float y) {
-    const lk_camera *camera = &view->camera;
-    const float right = (x - camera->cx) / camera->fx, down = (y - camera->cy) / camera->fy;
-    float origin[3], direction[3];
-    LK_UNROLL
-    for (int a = 0; a < 3; a++) {
-        const float across = camera->pose[a][0] * right + camera->pose[a][1] * down;
-        origin[a] = camera->pose[a][3] + (view->orthographic ? across : 0.0f);
-        direction[a] = camera->pose[a][2] + (view->orthographic ? 0.0f : across);
-    }
-    if (view->ndc[0] > 0.0f) {
-        const float slide = (1.0f - origin[2]) / direction[2];
-        LK_UNROLL
-        for (int a = 0; a < 2; a++) {
-            const float on_plane = lk_madd(slide, direction[a], origin[a]);
-            origin[a] = view->ndc[a] * on_plane;
-            direction[a] = view->ndc[a] * (direction[a] / direction[2] - on_plane);
-        }
-        origin[2] = -1.0f;
-        direction[2] = 2.0f;
-    }
-    return lk_cast(grid, march, origin, direction);
+LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const lk_line *line) {
+    const bool projected = lk_faces_forward(grid);
+    const lk_line own =
+        projected ? lk_project_line(&grid->frustum, march->near_clip, line).line : *line;
+    return lk_enter_box(grid, march->step_size, projected ? 0.0f : march->near_clip, &own);
 }
 
 LK_INLINE lk_cell lk_cell_of(const lk_grid *grid, const lk_ray *ray, int index) {
@@ -200,10 +176,24 @@ typedef struct {
     float color[3], depth;
     float light; /* that is left */
     float sparsity;
+    float spread; /* see lk_spread_integral */
 } lk_sums;
 
+/* The spread of a ray's weights is 2 times the integral of T (1 - T) over its distance, where T is
+   the light left. Its derivative by a sample's optical depth is thus -2 times the integral of this
+   function from that sample on. */
+LK_INLINE float lk_spread_slope(float light) {
+    return light * (1.0f - 2.0f * light);
+}
+
+/* That integral, in samples, from the first up to `index`. `sums` include all samples until then.
+ */
+LK_INLINE float lk_spread_integral(const lk_sums *sums, int index) {
+    return lk_madd((float)index, lk_spread_slope(sums->light), sums->spread);
+}
+
 LK_INLINE lk_sums lk_no_sums(void) {
-    const lk_sums sums = {{0.0f, 0.0f, 0.0f}, 0.0f, 1.0f, 0.0f};
+    const lk_sums sums = {{0.0f, 0.0f, 0.0f}, 0.0f, 1.0f, 0.0f, 0.0f};
     return sums;
 }
 
@@ -213,6 +203,8 @@ LK_INLINE void lk_blend(lk_sums *sums, const lk_ray *ray, const lk_sample *sampl
     }
     sums->depth += lk_depth_weight(sample) * lk_distance(ray, sample);
     sums->light = sample->before * sample->passes;
+    sums->spread +=
+        (float)sample->index * (lk_spread_slope(sample->before) - lk_spread_slope(sums->light));
     if (sparsity) {
         sums->sparsity += log1pf(2.0f * sample->sigma * sample->sigma);
     }
@@ -225,11 +217,18 @@ LK_INLINE void lk_finish(lk_sums *sums, const lk_march *march) {
     }
 }
 
-LK_INLINE void lk_store_sums(const lk_results *results, int64_t ray, const lk_sums *sums) {
+/* `line` is what the ray was cast from. */
+LK_INLINE void lk_store_sums(const lk_grid *grid, const lk_march *march, const lk_line *line,
+                             const lk_sums *sums, const lk_results *results, int64_t ray) {
+    float depth = sums->depth;
+    if (lk_faces_forward(grid)) {
+        const lk_projected projected = lk_project_line(&grid->frustum, march->near_clip, line);
+        depth = lk_world_depth(&projected, depth, 1.0f - sums->light);
+    }
     for (int c = 0; c < 3; c++) {
         results->color[3 * ray + c] = sums->color[c];
     }
-    results->depth[ray] = sums->depth;
+    results->depth[ray] = depth;
     results->alpha[ray] = 1.0f - sums->light;
     if (results->sparsity) {
         results->sparsity[ray] = sums->sparsity;

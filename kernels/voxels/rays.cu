@@ -11,12 +11,12 @@ constexpr int WARPS = 2;
 
 struct forward_pass {
     static constexpr int TERMS = 0;
-    static constexpr bool DEPTH = true;
+    static constexpr bool DEPTH = true, SPREAD = false;
 };
 
 template <int BASIS> struct backward_pass {
     static constexpr int TERMS = 4, WIDTH = 3 * BASIS;
-    static constexpr bool DEPTH = true;
+    static constexpr bool DEPTH = true, SPREAD = false;
     const lk_rays_args &args;
     const lk_ray &ray;
     lk_demand demand;
@@ -67,7 +67,8 @@ template <int BASIS> struct backward_pass {
 };
 
 __device__ __forceinline__ lk_ray listed_ray(const lk_rays_args &args, int64_t index) {
-    return lk_cast(&args.grid, &args.march, args.origins + 3 * index, args.directions + 3 * index);
+    const lk_line line = lk_listed_line(&args, index);
+    return lk_cast(&args.grid, &args.march, &line);
 }
 
 template <int BASIS>
@@ -80,7 +81,8 @@ __global__ __launch_bounds__(WARPS *WARP,
         const lk_sums sums = warp_walk<BASIS>(args.grid, args.march, listed_ray(args, index), 0,
                                               args.results.sparsity, pass, memory[warp_index()]);
         if (lane_index() == 0) {
-            lk_store_sums(&args.results, index, &sums);
+            const lk_line line = lk_listed_line(&args, index);
+            lk_store_sums(&args.grid, &args.march, &line, &sums, &args.results, index);
         }
     }
 }

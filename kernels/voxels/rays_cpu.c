@@ -5,21 +5,22 @@
 
 enum { RAYS_PER_TASK = 64 };
 
-static void render_ray(const lk_grid *grid, const lk_march *march, const lk_ray *ray,
+static void render_ray(const lk_grid *grid, const lk_march *march, const lk_line *line,
                        const lk_results *out, int64_t index) {
+    const lk_ray ray = lk_cast(grid, march, line);
     lk_walker walker;
-    lk_start_walk(&walker, ray);
-    while (lk_walk(grid, march, ray, out->sparsity, &walker)) {
+    lk_start_walk(&walker, &ray);
+    while (lk_walk(grid, march, &ray, out->sparsity, &walker)) {
     }
     lk_finish(&walker.sums, march);
-    lk_store_sums(out, index, &walker.sums);
+    lk_store_sums(grid, march, line, &walker.sums, out, index);
 }
 
 static void render_row(const void *context, int y) {
     const lk_frame_args *args = context;
     for (int x = 0; x < args->view.width; x++) {
-        const lk_ray ray = lk_pixel_ray(args, x, y);
-        render_ray(&args->grid, &args->march, &ray, &args->out, y * args->view.width + x);
+        const lk_line line = lk_pixel_line(&args->view, x, y);
+        render_ray(&args->grid, &args->march, &line, &args->out, y * args->view.width + x);
     }
 }
 
@@ -42,16 +43,11 @@ lk_status LK_CPU_BUILD(lk_voxel_weights)(const lk_frame_args *args, lk_target ta
     return LK_OK;
 }
 
-static lk_ray listed_ray(const lk_rays_args *args, int64_t index) {
-    return lk_cast(&args->grid, &args->march, args->origins + 3 * index,
-                   args->directions + 3 * index);
-}
-
 static void render_rays(const void *context, int task) {
     const lk_rays_args *args = context;
     for (int i = task * RAYS_PER_TASK; i < lk_min((task + 1) * RAYS_PER_TASK, args->count); i++) {
-        const lk_ray ray = listed_ray(args, i);
-        render_ray(&args->grid, &args->march, &ray, &args->results, i);
+        const lk_line line = lk_listed_line(args, i);
+        render_ray(&args->grid, &args->march, &line, &args->results, i);
     }
 }
 
@@ -100,7 +96,8 @@ static void add_to_row(void *context, int row, const float sums[LK_MOST_TERMS]) 
 
 static void pull_back_ray(const backward_job *job, int index) {
     const lk_rays_args *args = job->args;
-    const lk_ray ray = listed_ray(args, index);
+    const lk_line line = lk_listed_line(args, index);
+    const lk_ray ray = lk_cast(&args->grid, &args->march, &line);
     const lk_demand demand = lk_demand_of(args, index);
     lk_walker walker;
     lk_start_walk(&walker, &ray);

@@ -3,6 +3,7 @@
 #define LK_VOXELS_SAMPLING_H
 
 #include "core/atomic.h"
+#include "voxels/frustum.h"
 #include "voxels/math.h"
 
 LK_INLINE lk_cell lk_locate_item(const lk_sample_args *args, int index, int rows[8]) {
@@ -12,8 +13,15 @@ LK_INLINE lk_cell lk_locate_item(const lk_sample_args *args, int index, int rows
     }
     float position[3];
     for (int a = 0; a < 3; a++) {
-        const float world = args->points ? args->points[(int64_t)3 * index + a] : (float)voxel[a];
-        position[a] = lk_to_grid(&args->grid, a, world);
+        position[a] = args->points ? args->points[(int64_t)3 * index + a] : (float)voxel[a];
+    }
+    if (lk_faces_forward(&args->grid)) {
+        float placed[3];
+        lk_place_point(&args->grid.frustum.frame, position, placed);
+        lk_project(&args->grid.frustum, placed, position);
+    }
+    for (int a = 0; a < 3; a++) {
+        position[a] = lk_to_grid(&args->grid, a, position[a]);
     }
     const lk_cell cell = lk_cell_at(args->grid.shape, position);
     LK_UNROLL
@@ -82,10 +90,16 @@ LK_INLINE void lk_sample_backward_item(const lk_sample_args *args, int index, lk
                 pulls[corner] += values[corner] * *lk_column(args->samples, width, index, column);
             }
         }
+        float *to = args->to_points + (int64_t)3 * index, slopes[3];
         LK_UNROLL
         for (int a = 0; a < 3; a++) {
-            args->to_points[(int64_t)3 * index + a] =
-                grid->scale[a] * lk_slope(grid->shape, &cell, pulls, a);
+            to[a] = slopes[a] = grid->scale[a] * lk_slope(grid->shape, &cell, pulls, a);
+        }
+        if (lk_faces_forward(grid)) {
+            float placed[3], to_placed[3];
+            lk_place_point(&grid->frustum.frame, args->points + (int64_t)3 * index, placed);
+            lk_project_backward(&grid->frustum, placed, slopes, to_placed);
+            lk_place_point_backward(&grid->frustum.frame, to_placed, to);
         }
     }
 }

@@ -67,3 +67,44 @@ lk_status lk_find_occupancy(const lk_grid *grid, void *workspace, lk_target targ
                                      .workspace = job.bits}; /* spent, and four times too large */
     return LK_RUN(lk_distance_codes, &distances, target);
 }
+
+/* A background brings the plain colour with it, so the grid before it is drawn on black. */
+static lk_march before_background(const lk_grid *grid, lk_march march) {
+    if (grid->background.links) {
+        march.background[0] = march.background[1] = march.background[2] = 0.0f;
+    }
+    return march;
+}
+
+static lk_backdrop_args backdrop_of(const lk_rays_args *rays) {
+    const int count = rays->grid.background.links ? rays->count : 0;
+    return (lk_backdrop_args){.items = {count, rays->in_order}, .rays = *rays};
+}
+
+lk_status lk_render_frame(const lk_frame_args *args, lk_target target) {
+    lk_frame_args front = *args;
+    front.march = before_background(&args->grid, args->march);
+    LK_TRY(LK_RUN(lk_voxel_frame, &front, target));
+    lk_backdrop_args behind =
+        backdrop_of(&(lk_rays_args){.grid = args->grid,
+                                    .march = args->march,
+                                    .count = args->view.width * args->view.height,
+                                    .results = args->out});
+    behind.view = args->view;
+    return behind.items.count ? LK_RUN(lk_voxel_backdrop, &behind, target) : LK_OK;
+}
+
+lk_status lk_render_rays(const lk_rays_args *args, lk_target target) {
+    lk_rays_args front = *args;
+    front.march = before_background(&args->grid, args->march);
+    LK_TRY(LK_RUN(lk_voxel_rays, &front, target));
+    const lk_backdrop_args behind = backdrop_of(args);
+    return behind.items.count ? LK_RUN(lk_voxel_backdrop, &behind, target) : LK_OK;
+}
+
+lk_status lk_render_rays_backward(const lk_rays_args *args, lk_target target) {
+    LK_TRY(LK_RUN(lk_voxel_rays_backward, args, target));
+    const lk_backdrop_args behind = backdrop_of(args);
+    const bool wanted = behind.items.count && (args->to_background || args->to_origins);
+    return wanted ? LK_RUN(lk_voxel_backdrop_backward, &behind, target) : LK_OK;
+}

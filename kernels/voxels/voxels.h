@@ -5,8 +5,8 @@
 #ifndef LK_VOXELS_VOXELS_H
 #define LK_VOXELS_VOXELS_H
 
-#include "core/camera.h"
 #include "core/items.h"
+#include "core/lens.h"
 
 enum { LK_MAX_SIDE = 16384, LK_MAX_BASIS = 9, LK_MAX_WIDTH = 3 * LK_MAX_BASIS };
 
@@ -31,6 +31,26 @@ typedef struct {
     float *sh;      /* [rows, 3, basis] */
 } lk_rows;
 
+/* As lightkiln.voxels.Frame: a point's coordinates are inverse (point - origin). */
+typedef struct {
+    float origin[3], inverse[3][3];
+} lk_placement;
+
+typedef struct {
+    float ndc[2]; /* 0: the grid's box is in the world */
+    lk_placement frame;
+} lk_frustum;
+
+enum { LK_MAX_BACKGROUND_SIDE = 8192, LK_MAX_LAYERS = 1024 };
+
+/* As lightkiln.voxels.Background. rows * layers is below 2^31. */
+typedef struct {
+    const int32_t *links; /* [2 side, side]; outside [0, rows): empty. NULL if there is none */
+    float *data;          /* [rows, layers, 4] */
+    int side, rows, layers;
+    lk_placement frame;
+} lk_background;
+
 typedef struct {
     lk_shape shape;
     int rows, basis;
@@ -39,6 +59,8 @@ typedef struct {
     lk_occupancy occupancy; /* for rays alone */
     float center[3];
     float scale[3]; /* voxels per world unit */
+    lk_frustum frustum;
+    lk_background background; /* never with a frustum */
 } lk_grid;
 
 /* As lightkiln.voxels.Options. */
@@ -51,7 +73,8 @@ typedef struct {
 typedef struct {
     lk_camera camera;
     int width, height, orthographic;
-    float ndc[2]; /* 0: off */
+    lk_lens lens;
+    float ndc[2]; /* for a grid with no frustum; 0: off */
 } lk_view;
 
 /* Dilation and codes */
@@ -130,7 +153,8 @@ typedef struct {
     float *weights; /* lk_voxel_weights': a volume that it raises */
 } lk_frame_args;
 
-LK_DECLARE_KERNEL(lk_voxel_frame, lk_frame_args);
+LK_API lk_status lk_render_frame(const lk_frame_args *args, lk_target target);
+LK_DECLARE_KERNEL(lk_voxel_frame, lk_frame_args); /* without the grid's background */
 LK_DECLARE_KERNEL(lk_voxel_weights, lk_frame_args);
 
 typedef struct {
@@ -145,13 +169,54 @@ typedef struct {
     const float *target;               /* [count, 3]: adds the mean squared error against it */
     float beta, sparsity;              /* weights of those losses */
     lk_rows to_grid;                   /* added to */
+    float *to_background;              /* likewise */
     uint8_t *touched;                  /* [rows]: set, never cleared */
     float *to_origins, *to_directions; /* both or neither */
     bool in_order;                     /* as in lk_items */
 } lk_rays_args;
 
+LK_API lk_status lk_render_rays(const lk_rays_args *args, lk_target target);
+LK_API lk_status lk_render_rays_backward(const lk_rays_args *args, lk_target target);
+
+/* Their stages: the grid's part, and then the background's, which adds to it. */
+
 LK_DECLARE_KERNEL(lk_voxel_rays, lk_rays_args);
 LK_DECLARE_KERNEL(lk_voxel_rays_backward, lk_rays_args);
+
+typedef struct {
+    lk_items items;
+    lk_rays_args rays;
+    lk_view view; /* whose pixels are the items, if rays.origins is NULL */
+} lk_backdrop_args;
+
+LK_DECLARE_KERNEL(lk_voxel_backdrop, lk_backdrop_args);
+LK_DECLARE_KERNEL(lk_voxel_backdrop_backward, lk_backdrop_args);
+
+/* Backgrounds */
+
+typedef struct {
+    lk_items items;
+    lk_background background;
+    const void *cells; /* [items]: offsets into [2 side, side, layers]; others are ignored */
+    bool wide_cells;   /* int64 rather than int32 */
+    float color_weight, density_weight;
+    float *to_data; /* added to */
+} lk_background_variation_args;
+
+LK_DECLARE_KERNEL(lk_background_variation, lk_background_variation_args);
+
+typedef struct {
+    lk_items items;
+    lk_background background;
+    int side;              /* item i is a texel of a background of this side: */
+    const int32_t *texels; /* texels[i], or else i */
+    float *data;           /* [items, layers, 4], or NULL */
+    float *peaks;          /* [items]: the largest density of any layer, or NULL */
+    int32_t
+        *links; /* [2 side, side], or NULL: an item's texel gets its number if it has data, or -1 */
+} lk_background_sample_args;
+
+LK_DECLARE_KERNEL(lk_background_sample, lk_background_sample_args);
 
 /* Updates */
 

@@ -152,7 +152,7 @@ __device__ __forceinline__ void emit_visits(Pass &pass, int count, bool is_shade
 }
 
 /* Follows a ray from sample `first`, and returns its finished sums in every lane. A Pass has
-     DEPTH                             whether depth is wanted
+     DEPTH, SPREAD                     whether those sums are wanted
      TERMS                             0, or 4 or 8 with the functions below
      announce(visits, memory)          called by all lanes, once a window's visits are listed
      find_terms(own, memory, terms)    called by the lanes whose samples count
@@ -217,6 +217,10 @@ __device__ __forceinline__ lk_sums warp_walk(const lk_grid &grid, const lk_march
         if constexpr (Pass::DEPTH) {
             own.sums.depth = total.depth + running_sum(alone.depth);
             total.depth = __shfl_sync(ALL_LANES, own.sums.depth, last);
+        }
+        if constexpr (Pass::SPREAD) {
+            own.sums.spread = total.spread + running_sum(alone.spread);
+            total.spread = __shfl_sync(ALL_LANES, own.sums.spread, last);
         }
         own.sums.light = after;
         total.light = __shfl_sync(ALL_LANES, after, last);

@@ -141,10 +141,11 @@ def pulsar_pull_back(
 # Clears one tensor of up to three axes.
 def zero(tensors: tuple[Any], stream: Any, /) -> None: ...
 
-# `tensors` follows the tables in csrc/voxels_*.c. `box` is (center, radius); `march` and `view`
+# `tensors` follows the tables in csrc/voxels_*.c. `box`, `march` and `view`
 # come from voxels/field.py; `sizes` is (rays, slices, records).
 RUN_VOXELS: int
 MAX_ROUND: int
+IGNORED_PIXEL: int
 
 def voxels_dilate(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
 def voxels_codes(tensors: tuple[Any, ...], stream: Any, exact: bool, /) -> None: ...
@@ -196,6 +197,17 @@ def voxels_variation(
     deterministic: bool,
     /,
 ) -> None: ...
+def voxels_background_variation(
+    tensors: tuple[Any, ...],
+    stream: Any,
+    color_weight: float,
+    density_weight: float,
+    deterministic: bool,
+    /,
+) -> None: ...
+def voxels_background_sample(
+    tensors: tuple[Any, ...], stream: Any, operation: str, /
+) -> None: ...
 def voxels_rmsprop(
     tensors: tuple[Any, ...], stream: Any, rate: float, decay: float, epsilon: float, /
 ) -> None: ...
@@ -214,7 +226,7 @@ def voxels_fit(
     /,
 ) -> None: ...
 def voxels_fit_workspace(
-    shape: Sequence[int], rows: int, sizes: tuple[int, int, int], /
+    shape: Sequence[int], rows: int, background: tuple[int, int], sizes: tuple[int, int, int], /
 ) -> int: ...
 
 # Formats are lk_format codes. A size or a pitch of -1 is unstated.

@@ -1,6 +1,9 @@
 """Sparse voxel radiance fields, after Fridovich-Keil, Yu et al.'s Plenoxels (2022)."""
 
 from lightkiln.voxels.background import Background
+from lightkiln.voxels.background_resampling import resample_background
+from lightkiln.voxels.calibration import Calibration
+from lightkiln.voxels.domain import scene_kind
 from lightkiln.voxels.field import Gradients, zero_gradients
 from lightkiln.voxels.fitting import estimate_memory, fit
 from lightkiln.voxels.grid import Grid, load
@@ -16,11 +19,16 @@ from lightkiln.voxels.sampling import (
     sample_backward,
     sample_cubemap,
 )
-from lightkiln.voxels.updates import rmsprop, total_variation_backward
+from lightkiln.voxels.updates import (
+    background_variation_backward,
+    rmsprop,
+    total_variation_backward,
+)
 from lightkiln.voxels.volumes import dilate, distance_codes, max_weights, skip_codes
 
 __all__ = [
     "Background",
+    "Calibration",
     "Frame",
     "Gradients",
     "Grid",
@@ -29,6 +37,7 @@ __all__ = [
     "Rendering",
     "Samples",
     "Stage",
+    "background_variation_backward",
     "default_recipe",
     "dense_density",
     "dilate",
@@ -42,10 +51,12 @@ __all__ = [
     "render_rays",
     "render_rays_backward",
     "resample",
+    "resample_background",
     "rmsprop",
     "sample",
     "sample_backward",
     "sample_cubemap",
+    "scene_kind",
     "skip_codes",
     "svox2_recipe",
     "total_variation_backward",

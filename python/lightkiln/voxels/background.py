@@ -1,5 +1,6 @@
 """What lies beyond a grid's box. docs/voxel-model.md gives the mathematics."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lightkiln.tensors import Tensor
@@ -20,3 +21,6 @@ class Background:
     links: Tensor
     data: Tensor
     frame: Frame | None = None
+
+    def converted(self, convert: Callable[[Tensor], Tensor]) -> "Background":
+        return Background(convert(self.links), convert(self.data), self.frame)

@@ -1,5 +1,6 @@
 """An unfinished fit as a file. docs/file-formats.md describes it."""
 
+import json
 import os
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -9,12 +10,18 @@ from numpy.typing import NDArray
 
 from lightkiln.arguments import integer
 from lightkiln.container import Format, Header, Tensors
+from lightkiln.voxels.background import Background
 from lightkiln.voxels.host_grid import HostGrid, check_shape
-from lightkiln.voxels.options import Options
+from lightkiln.voxels.json_values import (
+    frame_from_json,
+    frame_to_json,
+    options_from_json,
+    options_to_json,
+)
 from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.recipe import Recipe, Stage
 
-FORMAT = Format("lightkiln.voxel-fit", 1, "checkpoint of a voxel fit")
+FORMAT = Format("lightkiln.voxel-fit", 2, "checkpoint of a voxel fit", older=(1,))
 
 
 class Position(NamedTuple):
@@ -33,6 +40,9 @@ class Checkpoint:
     position: Position
     recipe: Recipe
     request: dict[str, Any]  # what the caller asked for, and a checksum of the scene
+    background_moments: NDArray[np.float32] | None = None  # [rows, layers, 2]
+    poses: NDArray[np.float64] | None = None  # [views, 3, 4], once refined
+    gains: NDArray[np.float64] | None = None  # [views, 3], likewise
 
 
 def moment_count(recipe: Recipe) -> int:
@@ -46,13 +56,29 @@ def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
         "shape": grid.links.shape,
         "center": grid.center,
         "radius": grid.radius,
-        "options": asdict(grid.options),
+        "options": options_to_json(grid.options),
         "position": saved.position._asdict(),
         "recipe": asdict(saved.recipe),
         "request": saved.request,
     }
-    tensors = {"density": grid.density, "sh": grid.sh, "moments": saved.moments}
-    FORMAT.write(path, header, tensors | {"occupied": pack_mask(grid.links >= 0)})
+    tensors = {
+        "occupied": pack_mask(grid.links >= 0),
+        "density": grid.density,
+        "sh": grid.sh,
+        "moments": saved.moments,
+        "background_moments": saved.background_moments,
+        "poses": saved.poses,
+        "gains": saved.gains,
+    }
+    if behind := grid.background:
+        header["background_frame"] = frame_to_json(behind.frame)
+        tensors |= {"background_links": behind.links, "background_data": behind.data}
+    FORMAT.write(path, header, {name: each for name, each in tensors.items() if each is not None})
+
+
+def recipe_from_json(value: dict[str, Any]) -> Recipe:
+    """Fields that version 1 lacks have defaults that change nothing."""
+    return Recipe(**value | {"stages": tuple(Stage(**stage) for stage in value["stages"])})
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
@@ -66,9 +92,10 @@ def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
     rows = int(np.count_nonzero(occupied))
     links[occupied] = np.arange(rows, dtype=np.int32)
     box = header["center"], header["radius"]
-    grid = HostGrid(links, tensors["density"], tensors["sh"], *box, Options(**header["options"]))
-    stages = tuple(Stage(**stage) for stage in header["recipe"]["stages"])
-    recipe = Recipe(**header["recipe"] | {"stages": stages})
+    recipe, options = recipe_from_json(header["recipe"]), options_from_json(header["options"])
+    background = _background(header, tensors, recipe)
+    grid = HostGrid(links, tensors["density"], tensors["sh"], *box, options, background)
+    stages = recipe.stages
     moments, position = tensors["moments"], Position(**header["position"])
     if (
         grid.sh.shape != (rows, 27)
@@ -80,4 +107,28 @@ def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
     integer(position.step, "its step", recipe.first_step(stage), recipe.first_step(stage + 1))
     integer(position.rays, "its rays", 1, stages[stage].rays)
     integer(position.rays_drawn, "its count of rays", 0)
-    return Checkpoint(grid, moments, position, recipe, dict(header["request"]))
+    extras = (tensors.get(name) for name in ("background_moments", "poses", "gains"))
+    return Checkpoint(grid, moments, position, recipe, _request(header), *extras)
+
+
+def _background(header: Header, tensors: Tensors, recipe: Recipe) -> Background | None:
+    if "background_links" not in tensors:
+        return None
+    links, data, moments = (tensors[f"background_{name}"] for name in ("links", "data", "moments"))
+    if not (
+        np.array_equal(links[links >= 0], np.arange(len(data)))
+        and (moments.dtype.name, moments.shape) == ("float32", (len(data), recipe.layers, 2))
+        and moments.shape[:2] == data.shape[:2]
+        and (moments >= 0).all()
+    ):
+        raise ValueError("its background's rows and moments do not fit its texels")
+    return Background(links, data, frame_from_json(header["background_frame"]))
+
+
+def _request(header: Header) -> dict[str, Any]:
+    request = dict(header["request"])
+    if header["version"] == 1:  # which fitted bounded scenes alone
+        request |= {"kind": "bounded", "refine_poses": False, "refine_exposure": False}
+        if isinstance(request.get("recipe"), dict):
+            request["recipe"] = json.loads(json.dumps(asdict(recipe_from_json(request["recipe"]))))
+    return request

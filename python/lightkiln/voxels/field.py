@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from lightkiln.camera import Camera
 from lightkiln.tensors import BOOL, FLOAT, Stream, Tensor, require_tensor, zeros
 from lightkiln.voxels.background import Background
-from lightkiln.voxels.options import Options, Triple
+from lightkiln.voxels.options import Frame, Options, Triple
 
 ORIGIN = (0.0, 0.0, 0.0)
+_NO_LENS = (0.0,) * 7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +32,10 @@ class Field:
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.links, self.density, self.sh, self.occupancy
+
+    @property
+    def background_tensors(self) -> tuple[Tensor, Tensor]:
+        return (self.background.links, self.background.data) if self.background else (None, None)
 
     @property
     def box(self) -> tuple[Triple, Triple]:
@@ -55,7 +61,7 @@ class Gradients(NamedTuple):
 
 
 def zero_gradients(grid: Field, *, stream: Stream = None) -> Gradients:
-    """Cleared `density`, `sh` and `touched` for a grid."""
+    """Cleared `density`, `sh` and `touched` for a grid, and `background` if it has one."""
     require_grid(grid, "zero_gradients")
     return gradients_for(grid, None, grid.density, stream)
 
@@ -72,12 +78,20 @@ def gradients_for(
         zeros(like, (rows, 1), FLOAT, stream),
         zeros(like, grid.sh.shape, FLOAT, stream),
         zeros(like, (rows,), BOOL, stream) if touched else None,
+        background=grid.background and zeros(like, grid.background.data.shape, FLOAT, stream),
     )
 
 
 def require_grid(grid: object, operation: str) -> None:
     if not isinstance(grid, Field):
         raise TypeError(f"{operation}: grid must be a Grid, got {type(grid)}")
+
+
+def require_background(grid: Field, operation: str) -> Background:
+    require_grid(grid, operation)
+    if grid.background is None:
+        raise ValueError(f"{operation}: the grid has no background")
+    return grid.background
 
 
 def length_of(tensor: Tensor, argument: str) -> int:
@@ -114,12 +128,70 @@ def as_cameras(camera: Camera | Sequence[Camera], operation: str) -> Sequence[Ca
     return cameras
 
 
-def view_of(camera: Camera, center: Triple, options: Options) -> tuple[Triple, tuple[Any, ...]]:
-    """A box's centre and a camera, for a kernel. Where it can, it moves both so that the centre is
-    the origin, in float64: a scene far from the origin would otherwise lose its precision."""
-    packed = np.array([camera.on_host().packed])
+def anchor_of(center: Triple, options: Options) -> Triple:
+    """The world point that is moved to the origin, in float64, before cameras reach a kernel. A
+    scene far from the origin would otherwise lose its precision."""
     if options.ndc is None:
-        packed[0, 3:12:4] -= center
-        center = ORIGIN
-    ndc = options.ndc or (0.0, 0.0)
-    return center, (packed.astype(FLOAT), *camera.size, camera.orthographic, ndc)
+        return center
+    return options.ndc_frame.origin if options.ndc_frame else ORIGIN
+
+
+def moved(grid: Field, anchor: Triple) -> Field:
+    """The same field, in a world whose origin is at `anchor`."""
+    options, background, center = grid.options, grid.background, grid.center
+    if options.ndc is None:
+        center = _less(center, anchor)
+    elif frame := options.ndc_frame:
+        options = replace(options, ndc_frame=Frame(_less(frame.origin, anchor), frame.axes))
+    if background and (frame := background.frame):
+        background = replace(background, frame=Frame(_less(frame.origin, anchor), frame.axes))
+    return Field(*grid.tensors, center, grid.radius, options, background)
+
+
+def background_frame(grid: Field) -> Frame:
+    """That of a grid's background, which by default follows its box."""
+    own = grid.background and grid.background.frame
+    return own or _box_frame(*grid.box)
+
+
+@lru_cache(maxsize=16)  # checking and inverting one takes longer than a launch
+def _box_frame(center: Triple, radius: Triple) -> Frame:
+    return Frame(center, np.diag(radius).tolist())
+
+
+def placement_of(grid: Field, options: Options, anchor: Triple = ORIGIN) -> tuple[Any, ...]:
+    """Where a grid and its background lie for a kernel, whose world's origin is at `anchor`."""
+    if grid.background is None:
+        return box_placement(*grid.box, options, anchor)
+    if options.ndc is not None:
+        raise ValueError("a grid in NDC reaches infinity, so it cannot have a background")
+    sphere = _packed(background_frame(grid), anchor)
+    return _less(grid.center, anchor), grid.radius, (0.0, 0.0), None, sphere
+
+
+def box_placement(
+    center: Triple, radius: Triple, options: Options, anchor: Triple
+) -> tuple[Any, ...]:
+    if options.ndc_frame is not None:
+        return center, radius, options.ndc, _packed(options.ndc_frame, anchor)
+    return _less(center, anchor), radius
+
+
+def _packed(frame: Frame, anchor: Triple) -> tuple[float, ...]:
+    return *_less(frame.origin, anchor), *frame.inverse
+
+
+def _less(point: Triple, anchor: Triple) -> Triple:
+    return point[0] - anchor[0], point[1] - anchor[1], point[2] - anchor[2]
+
+
+def lens_of(camera: Camera) -> tuple[float, ...]:
+    return camera.distortion.packed if camera.distortion else _NO_LENS
+
+
+def view_of(camera: Camera, anchor: Triple, options: Options) -> tuple[Any, ...]:
+    """A camera for a kernel, whose world's origin is at `anchor`."""
+    packed = np.array([camera.on_host().packed])
+    packed[0, 3:12:4] -= anchor
+    ndc = options.ndc if options.ndc and options.ndc_frame is None else (0.0, 0.0)
+    return packed.astype(FLOAT), *camera.size, camera.orthographic, lens_of(camera), ndc

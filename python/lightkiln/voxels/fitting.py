@@ -9,7 +9,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +18,22 @@ import numpy as np
 from lightkiln.arguments import integer, number
 from lightkiln.devices import CPU, device_number
 from lightkiln.files import check_writable
-from lightkiln.framing import packed_cameras, training_views, viewed_cube
+from lightkiln.framing import packed_cameras, training_views
 from lightkiln.metrics import over_background, psnr
 from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
 from lightkiln.tensors import to_numpy, upload
 from lightkiln.voxels import checkpoint as checkpoints
 from lightkiln.voxels import memory
+from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.checkpoint import Checkpoint, Position
-from lightkiln.voxels.grid import Grid, on_device
-from lightkiln.voxels.host_grid import HostGrid
-from lightkiln.voxels.lattice import cubic_lattice
-from lightkiln.voxels.options import Options, Triple, box, triple
+from lightkiln.voxels.domain import Domain, Kind, check_kind, find_domain, scene_kind
+from lightkiln.voxels.grid import Grid, on_device, on_host
+from lightkiln.voxels.options import Options, Triple, triple
 from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
-from lightkiln.voxels.training import Run, first_grid
+from lightkiln.voxels.start import first_grid
+from lightkiln.voxels.training import Run
 
 _REPORT_SECONDS = 0.2
 _PROBED_VIEWS, _PROBED_SIDE = 16, 24  # enough rays to tell whether most miss the box
@@ -45,10 +46,13 @@ def fit(
     steps: int | None = None,
     device: object = None,
     *,
-    background: float | Sequence[float] = 1.0,
+    kind: Kind | None = None,
+    background: float | Sequence[float] | None = None,
     center: float | Sequence[float] | None = None,
     radius: float | Sequence[float] | None = None,
     recipe: str | Recipe = "default",
+    refine_poses: bool = False,
+    refine_exposure: bool = False,
     seed: int = 0,
     deterministic: bool = False,
     progress: Reporter | bool | None = None,
@@ -56,12 +60,17 @@ def fit(
     checkpoint_seconds: float = 300.0,
     resume: bool = False,
 ) -> Grid:
-    """Fit a grid to the training views of a bounded `scene`, from coarse to fine.
+    """Fit a grid to the training views of `scene`, from coarse to fine.
 
     resolution: voxels along the longest side of the result; by default it follows the images.
-    background: the colour behind transparent pixels, and behind the result, from 0 to 1.
-    center, radius: a box that holds the subject; by default, the cube that the cameras frame.
+    kind: "bounded", "unbounded" (with a multi-sphere background) or "forward" (in NDC); by default
+        what `scene_kind` finds.
+    background: the colour behind transparent pixels, and behind the result, from 0 to 1. By default
+        white for a bounded scene, and grey for the others.
+    center, radius: a box that holds the subject; by default it follows from the cameras.
     recipe: "default", "svox2", or a `Recipe`, which has its own resolution and steps.
+    refine_poses, refine_exposure: also fit each training view's pose, or its gain in each channel.
+        The result's `calibration` has them.
     deterministic: changes nothing, as every run repeats bit for bit on one device and build.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
     checkpoint: a file for the state of the run, written every `checkpoint_seconds`, on Ctrl-C, and
@@ -70,14 +79,21 @@ def fit(
         settings must be the same.
     """
     views, target = _training_views(scene), device_number(device)
-    plan = _recipe_for(views, resolution, steps, target, recipe)
-    seed, colour = integer(seed, "seed", 0, 2**64 - 1), triple(background, "background", 0, 1)
-    interval = number(checkpoint_seconds, "checkpoint_seconds", 0)
-    if center is None or radius is None:
-        framed = viewed_cube(views, "pass center= and radius=")
-    bounds = box(
-        framed[0].tolist() if center is None else center, framed[1] if radius is None else radius
+    seed, interval = (
+        integer(seed, "seed", 0, 2**64 - 1),
+        number(checkpoint_seconds, "checkpoint_seconds", 0),
     )
+    domain, plan = plan_fit(
+        views, resolution, steps, target, kind, background, center, radius, recipe
+    )
+    plan = replace(
+        plan,
+        refine_poses=plan.refine_poses or refine_poses,
+        refine_exposure=plan.refine_exposure or refine_exposure,
+    )
+    if background is None:
+        background = 1.0 if domain.kind == "bounded" else 0.5
+    colour = triple(background, "background", 0, 1)
     request = {}
     if checkpoint is not None:
         check_writable(checkpoint)
@@ -87,11 +103,14 @@ def fit(
             "resolution": resolution and int(resolution),
             "steps": steps and int(steps),
             "background": colour,
-            "center": None if center is None else bounds[0],
-            "radius": None if radius is None else bounds[1],
+            "center": None if center is None else domain.center,
+            "radius": None if radius is None else domain.radius,
             "recipe": recipe if isinstance(recipe, str) else asdict(recipe),
             "seed": seed,
             "scene": _checksum(views),
+            "kind": domain.kind,
+            "refine_poses": plan.refine_poses,
+            "refine_exposure": plan.refine_exposure,
         }
         request = json.loads(json.dumps(settings))  # as it is read back
     elif resume:
@@ -101,27 +120,29 @@ def fit(
     plan = saved.recipe if saved else plan
     memory.require_room(views, plan, target)
     if saved:
-        start = on_device(saved.grid, target), saved.position, upload(saved.moments, target)
-        run = Run(views, plan, seed, target, *start)
-        del start, saved
+        run = _resumed(views, saved, seed, target)
+        del saved
     else:
-        options = Options(plan.step_size, stop_threshold=plan.stop_threshold, background=colour)
-        lattice, rays = cubic_lattice(*bounds, plan.stages[0].resolution), plan.stages[0].rays
-        _warn_if_most_rays_miss(views, bounds, colour)
+        if domain.kind == "bounded":
+            _warn_if_most_rays_miss(views, (domain.center, domain.radius), colour)
+        position = Position(0, 0, plan.stages[0].rays, 0)
         run = Run(
-            views,
-            plan,
-            seed,
-            target,
-            first_grid(lattice, plan, options, target),
-            Position(0, 0, rays, 0),
+            views, plan, seed, target, first_grid(views, domain, plan, colour, target), position
         )
+    calibrated = plan.refine_poses or plan.refine_exposure
 
     def save() -> None:
         if checkpoint is not None:
-            links, density, sh = map(to_numpy, run.grid.tensors[:3])
-            held = HostGrid(links, density, sh, *run.grid.box, run.grid.options)
-            state = Checkpoint(held, to_numpy(run.moments), run.position, plan, request)
+            state = Checkpoint(
+                on_host(run.grid, run.grid.links),
+                to_numpy(run.moments),
+                run.position,
+                plan,
+                request,
+                None if run.background_moments is None else to_numpy(run.background_moments),
+                run.calibration.poses if calibrated else None,
+                run.calibration.gains if calibrated else None,
+            )
             checkpoints.write(checkpoint, state)
 
     with reporting(progress, "fitting") as report:
@@ -137,6 +158,8 @@ def fit(
             "the box and the background",
             stacklevel=2,
         )
+    if calibrated:
+        object.__setattr__(run.grid, "calibration", run.calibration)
     return run.grid
 
 
@@ -146,12 +169,44 @@ def estimate_memory(
     steps: int | None = None,
     device: object = None,
     *,
+    kind: Kind | None = None,
     recipe: str | Recipe = "default",
 ) -> int:
     """The most bytes that `fit` can take on the device with these arguments, whatever it finds."""
     views = _training_views(scene)
-    plan = _recipe_for(views, resolution, steps, device_number(device), recipe)
+    kind = scene_kind(views) if kind is None else kind
+    check_kind(kind)
+    plan = _recipe_for(views, resolution, steps, device_number(device), kind, recipe)
     return memory.peak_bytes(views, plan)
+
+
+def plan_fit(
+    scene: Scene,
+    resolution: int | None,
+    steps: int | None,
+    device: int,
+    kind: Kind | None,
+    background: float | Sequence[float] | None,
+    center: float | Sequence[float] | None,
+    radius: float | Sequence[float] | None,
+    recipe: str | Recipe,
+) -> tuple[Domain, Recipe]:
+    """Where and how `fit` would work, or why it would not."""
+    views = _training_views(scene)
+    domain = find_domain(views, kind, 1.0 if background is None else background, center, radius)
+    return domain, _recipe_for(views, resolution, steps, device, domain.kind, recipe)
+
+
+def _resumed(views: Scene, saved: Checkpoint, seed: int, device: int) -> Run:
+    moments = [
+        None if each is None else upload(each, device)
+        for each in (saved.moments, saved.background_moments)
+    ]
+    calibration = Calibration.of(views, saved.poses, saved.gains)
+    grid = on_device(saved.grid, device)
+    return Run(
+        views, saved.recipe, seed, device, grid, saved.position, moments[0], moments[1], calibration
+    )
 
 
 def _train(
@@ -205,22 +260,31 @@ def _training_views(scene: Scene) -> Scene:
 
 
 def _recipe_for(
-    views: Scene, resolution: int | None, steps: int | None, device: int, recipe: str | Recipe
+    views: Scene,
+    resolution: int | None,
+    steps: int | None,
+    device: int,
+    kind: Kind,
+    recipe: str | Recipe,
 ) -> Recipe:
     if isinstance(recipe, Recipe):
         if resolution is not None or steps is not None:
             raise ValueError("fit: a Recipe has its own resolution and steps, so pass neither")
         return recipe
-    makers = {"default": default_recipe, "svox2": svox2_recipe}
-    if not isinstance(recipe, str) or recipe not in makers:
+    if not isinstance(recipe, str) or recipe not in ("default", "svox2"):
         raise ValueError(f"fit: recipe must be 'default', 'svox2' or a Recipe, got {recipe!r}")
+    if recipe == "svox2" and kind != "bounded":
+        raise ValueError(
+            f"fit: the svox2 recipe is for bounded scenes, and this one is {kind}; use the default "
+            "recipe, or name the kind as bounded"
+        )
     side = max(max(camera.size) for camera in views.cameras)
-    given = default_sizes(side, on_cpu=device == CPU) if recipe == "default" else {}
+    given = default_sizes(side, kind, on_cpu=device == CPU) if recipe == "default" else {}
     if resolution is not None:
         given["resolution"] = integer(resolution, "resolution", 2, MAX_RESOLUTION)
     if steps is not None:
         given["steps"] = integer(steps, "steps", 1, MAX_STEPS)
-    return makers[recipe](**given)
+    return default_recipe(**given, kind=kind) if recipe == "default" else svox2_recipe(**given)
 
 
 def _warn_if_most_rays_miss(views: Scene, bounds: tuple[Triple, Triple], colour: Triple) -> None:
@@ -253,6 +317,11 @@ def _checksum(views: Scene) -> int:
     checksum = zlib.crc32(packed_cameras(views).data)
     for image in views.images:
         checksum = zlib.crc32(image.data, checksum)
+    for camera, mask in zip(views.cameras, views.masks, strict=True):
+        if camera.distortion is not None:
+            checksum = zlib.crc32(np.array(camera.distortion.packed).data, checksum)
+        if mask is not None:
+            checksum = zlib.crc32(np.packbits(mask).data, checksum)
     return checksum
 
 

@@ -13,8 +13,9 @@ from lightkiln.files import check_writable
 from lightkiln.tensors import INT, Tensor, allocator, device_of, to_numpy, upload
 from lightkiln.voxels import checkpoint, rendering, sampling, storage
 from lightkiln.voxels.background import Background
+from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.field import Field, changed
-from lightkiln.voxels.options import Options, box
+from lightkiln.voxels.options import Frame, Options, box
 from lightkiln.voxels.rendering import Rendering
 from lightkiln.voxels.sampling import Samples
 from lightkiln.voxels.volumes import find_occupancy, skip_codes
@@ -27,10 +28,13 @@ class Grid(Field):
         and any other is a row of the next two.
     density: float32 [M, 1], per world unit.
     sh: float32 [M, 3B], with B = 1, 4 or 9 harmonics for red, then green, then blue.
+    background: what lies beyond the box, on the same device.
 
     The tensors are contiguous, of any framework, and held without a copy. `density` and `sh` may be
     changed in place, but which links are empty must not be. Making a grid waits for the GPU.
     """
+
+    calibration: Calibration | None = None  # from a `fit` that refined its views; not saved
 
     def __init__(
         self,
@@ -53,12 +57,15 @@ class Grid(Field):
             raise ValueError(
                 f"Grid: links must be below the {density.shape[0]} rows, got {found - 1}"
             )
+        if background is not None:
+            _check_background(background, density, options)
         occupancy = find_occupancy(links, None, None, "Grid")
         super().__init__(links, density, sh, occupancy, middle, half, options, background)
 
     def __repr__(self) -> str:
         sides, (rows, width) = "x".join(map(str, self.shape)), self.sh.shape
-        return f"<Grid: {sides}, {rows:,} rows of {width // 3} harmonics, on {self.device}>"
+        extra = " in NDC" if self.options.ndc else " with a background" if self.background else ""
+        return f"<Grid: {sides}{extra}, {rows:,} rows of {width // 3} harmonics, on {self.device}>"
 
     @property
     def device(self) -> str:
@@ -73,8 +80,13 @@ class Grid(Field):
     def to(self, device: object) -> "Grid":
         """A copy, in `lightkiln.Array`s."""
         number = device_number(device)
-        tensors = [upload(to_numpy(tensor), number) for tensor in self.tensors[:3]]
-        return Grid(tensors[0], tensors[1], tensors[2], *self.box, self.options)
+
+        def copied(tensor: Tensor) -> Tensor:
+            return upload(to_numpy(tensor), number)
+
+        links, density, sh = map(copied, self.tensors[:3])
+        background = self.background and self.background.converted(copied)
+        return Grid(links, density, sh, *self.box, self.options, background)
 
     def render(self, camera: Camera | Sequence[Camera], **keywords: Any) -> Rendering:
         """See `lightkiln.voxels.render`."""
@@ -97,10 +109,7 @@ class Grid(Field):
         that share of itself; 0 keeps every value. svox2's has float16 harmonics, and no options.
         """
         check_writable(path)
-        tensors = (skip_codes(self.links), self.density, self.sh)
-        links, density, sh = map(to_numpy, tensors)
-        held = storage.HostGrid(links, density, sh, *self.box, self.options)
-        storage.write(path, held, precision=precision)
+        storage.write(path, on_host(self, skip_codes(self.links)), precision=precision)
 
 
 def load(path: str | os.PathLike[str], device: object = None) -> Grid:
@@ -113,4 +122,25 @@ def load(path: str | os.PathLike[str], device: object = None) -> Grid:
 def on_device(held: storage.HostGrid, device: int) -> Grid:
     links, density, sh = (upload(array, device) for array in (held.links, held.density, held.sh))
     skip_codes(links, out=links)
-    return Grid(links, density, sh, held.center, held.radius, held.options)
+    background = held.background and held.background.converted(lambda each: upload(each, device))
+    return Grid(links, density, sh, held.center, held.radius, held.options, background)
+
+
+def on_host(grid: Grid, links: Tensor) -> storage.HostGrid:
+    """With other `links`, which may differ in their codes."""
+    links, density, sh = map(to_numpy, (links, grid.density, grid.sh))
+    background = grid.background and grid.background.converted(to_numpy)
+    return storage.HostGrid(links, density, sh, *grid.box, grid.options, background)
+
+
+def _check_background(background: Background, density: Tensor, options: Options) -> None:
+    if not isinstance(background, Background):
+        raise TypeError(f"Grid: background must be a Background, got {type(background)}")
+    if not isinstance(background.frame, Frame | None):
+        raise TypeError(f"Grid: background.frame must be a Frame, got {background.frame!r}")
+    if options.ndc is not None:
+        raise ValueError("Grid: a grid in NDC reaches infinity, so it cannot have a background")
+    tensors = (background.links, background.data, None, None, None, None, density)
+    _native.voxels_background_sample(tensors, None, "Grid")
+    if (largest := to_numpy(background.links).max()) >= (rows := background.data.shape[0]):
+        raise ValueError(f"Grid: background.links must be below the {rows} rows, got {largest}")

@@ -1,5 +1,6 @@
 """Where a volume's voxels lie in the world."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -44,8 +45,10 @@ def lattice_for(
     return Lattice(sides, *box(middle, half))
 
 
-def cubic_lattice(center: Triple, radius: Triple, resolution: int) -> Lattice:
-    """Cubic voxels that cover a box, with `resolution` along its longest side."""
+def cubic_lattice(center: Triple, radius: Triple, resolution: int, fullness: float = 1) -> Lattice:
+    """Cubic voxels that cover a box, with `resolution` along its longest side, or fewer if there
+    would be more than about `fullness` times its cube."""
     voxel = 2 * max(radius) / resolution
+    voxel *= max(1, math.prod(half / max(radius) for half in radius) / fullness) ** (1 / 3)
     x, y, z = (max(2, min(resolution, int(np.ceil(2 * half / voxel - 1e-6)))) for half in radius)
     return Lattice((x, y, z), center, triple([side * voxel / 2 for side in (x, y, z)], "radius"))

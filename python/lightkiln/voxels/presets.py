@@ -1,10 +1,12 @@
 """The named recipes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lightkiln.arguments import integer
+from lightkiln.voxels.domain import Kind, check_kind
 from lightkiln.voxels.recipe import MAX_RESOLUTION, Recipe, Stage
 
 _MOST_LAYERS = 48  # rows for each voxel of the cube's face
@@ -56,7 +58,7 @@ _FEWEST_RAYS, _SHORTEST_SIDE = 2048, 16
 _RECORDS_PER_RAY = 48
 
 
-def default_sizes(pixels: int, *, on_cpu: bool) -> dict[str, int]:
+def default_sizes(pixels: int, kind: Kind, *, on_cpu: bool) -> dict[str, int]:
     """Arguments of `default_recipe` for images whose longest side is `pixels`."""
     resolution = max(round(0.72 * pixels), min(pixels, 128), 32)
     if on_cpu:
@@ -64,8 +66,16 @@ def default_sizes(pixels: int, *, on_cpu: bool) -> dict[str, int]:
     return {"resolution": min(resolution, 640)}
 
 
-def default_recipe(resolution: int = 576, steps: int = 8000) -> Recipe:
+def default_recipe(resolution: int = 576, steps: int = 8000, kind: Kind = "bounded") -> Recipe:
     """Five stages of large batches, each of which crops and prunes what the last one found."""
+    check_kind(kind)
+    recipe = _bounded_recipe(resolution, steps)
+    if kind == "bounded":
+        return recipe
+    return replace(recipe, layers=16 * (kind == "unbounded"), opaque=kind == "forward")
+
+
+def _bounded_recipe(resolution: int, steps: int) -> Recipe:
     resolution, stages = integer(resolution, "resolution", 2, MAX_RESOLUTION), []
     for level, count in zip(
         _LEVELS, _shares(steps, [level.steps for level in _LEVELS]), strict=True

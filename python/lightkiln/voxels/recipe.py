@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.arguments import integer, number, numbers
+from lightkiln.voxels.host_grid import MAX_BACKGROUND_RESOLUTION, MAX_LAYERS
 from lightkiln.voxels.options import Options
 
 MAX_RESOLUTION = 1290  # its cube is below 2^31
@@ -29,6 +30,11 @@ class Stage:
         `max_weights`, at a stop threshold of `keep_stop`, reach `keep_weight / resolution`.
     max_rows: the weakest of those are dropped to stay within it.
     crop: on entering, shrink the box to what the cameras see.
+    fullness: the most voxels, as a share of the resolution's cube. A fuller box has larger ones.
+    spread: the weight of the mean spread of a ray's weights along it, which clears floaters.
+    background_*: the same for a background, whose densities are per radius of its unit sphere.
+        Its variation is of density, then colour, and `background_keep` is the threshold of
+        `resample_background`.
     """
 
     resolution: int
@@ -45,6 +51,14 @@ class Stage:
     dilations: int = 2
     max_rows: int = 44_000_000
     crop: bool = False
+    fullness: float = 1.0
+    spread: float = 0.0
+    background_resolution: int = 64
+    background_density_rate: tuple[float, float] = (3.0, 3.0)
+    background_color_rate: tuple[float, float] = (0.1, 0.1)
+    background_variation: tuple[float, float] = (0.0, 0.0)
+    background_epsilon: float = 1e-8
+    background_keep: float = 1.0
 
     def __post_init__(self) -> None:
         _check(
@@ -59,6 +73,11 @@ class Stage:
             color_epsilon=(1e-18, 1),
             keep_stop=(0, 1),
             max_rows=(1, 2**30),
+            fullness=(1e-3, 1),
+            background_resolution=(1, MAX_BACKGROUND_RESOLUTION),
+            background_density_rate=(1e-20, 1e20),
+            background_color_rate=(1e-20, 1e20),
+            background_epsilon=(1e-18, 1),
         )
 
 
@@ -82,6 +101,10 @@ class Recipe:
     slices: a step applies total variation to one of this many runs of rows, in turn.
     round_steps: between refreshes of what rays can skip.
     records: room for a step's visits of rays to voxels, of 32 bytes each.
+    layers: of an unbounded scene's background; 0 for none.
+    clearance: what a camera sees within this share of its distance to the box's centre is empty.
+    opaque: train alpha even if no pixel is transparent, so that the grid hides the plain colour.
+    refine_poses, refine_exposure: as in `fit`.
     """
 
     stages: tuple[Stage, ...]
@@ -102,6 +125,11 @@ class Recipe:
     slices: int = 100
     round_steps: int = 16
     records: int = 2**23
+    layers: int = 0
+    clearance: float = 0.0
+    opaque: bool = False
+    refine_poses: bool = False
+    refine_exposure: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", tuple(self.stages))
@@ -116,7 +144,11 @@ class Recipe:
             slices=(1, 2**20),
             round_steps=(1, _native.MAX_ROUND),
             records=(8 * math.ceil(longest_ray + 1), 2**28),
+            layers=(0, MAX_LAYERS),
+            clearance=(0, 1),
         )
+        if self.layers == 1:
+            raise ValueError("layers must be 0, or at least 2")
         integer(self.steps, "steps", 1, MAX_STEPS)
 
     @property
@@ -127,32 +159,55 @@ class Recipe:
         return sum(earlier.steps for earlier in self.stages[:stage])
 
     def slices_in(self, stage: Stage) -> int:
-        return self.slices if stage.density_variation or stage.color_variation else 0
+        weights = stage.density_variation, stage.color_variation, *stage.background_variation
+        return self.slices if any(weights) else 0
 
-    def schedule(self, stage: int, first: int, count: int, unit: float) -> NDArray[np.float32]:
-        """The kernels' rates and weights for `count` steps, in a box of half-side `unit`."""
-        own, steps = self.stages[stage], np.arange(first, first + count)
+    def calibration_rate(self, step: int) -> float:
+        """Whole steps at first; toward the end, short ones that average their noise away."""
+        return min(1.0, 0.1 + 2 * (1 - step / self.steps))
+
+    def schedule(
+        self, stage: int, first: int, count: int, units: tuple[float, float]
+    ) -> NDArray[np.float32]:
+        """The kernels' rates and weights for `count` steps. `units` are half the box's longest
+        side, and the radius of the background's unit sphere."""
+        own, steps, (unit, radius) = self.stages[stage], np.arange(first, first + count), units
         done = (steps - self.first_step(stage)) / own.steps
-        density, color = (a * (b / a) ** done for a, b in (own.density_rate, own.color_rate))
+        ends = (
+            own.density_rate,
+            own.color_rate,
+            own.background_density_rate,
+            own.background_color_rate,
+        )
+        density, color, far_density, far_color = (a * (b / a) ** done for a, b in ends)
         if self.warmup_steps:
             density *= 0.01 + 0.99 * np.sin(np.pi / 2 * np.minimum(steps / self.warmup_steps, 1))
         # The mean is over a slice's share of a whole cube, and differences are per 1/256 of it.
         term = self.slices / own.resolution**2 / 256
         weights = own.density_variation * term * unit, own.color_variation * term
-        return np.column_stack(np.broadcast_arrays(density / unit, color, *weights)).astype(
-            np.float32
-        )
+        columns = density / unit, color, *weights, far_density / radius, far_color
+        return np.column_stack(np.broadcast_arrays(*columns)).astype(np.float32)
 
-    def method(self, stage: Stage, unit: float, has_alpha: bool) -> tuple[Any, ...]:
+    def method(
+        self, stage: Stage, units: tuple[float, float], has_alpha: bool, masked: bool
+    ) -> tuple[Any, ...]:
         """The kernels' other settings."""
+        (unit, radius), alpha_weight = units, self.alpha_weight * (has_alpha or self.opaque)
+        term = self.slices / (2 * stage.background_resolution**2 * max(self.layers, 1))
         return (
             self.stratified,
-            (self.alpha_weight * has_alpha, self.beta, self.sparsity),
+            masked,
+            (alpha_weight, self.beta, self.sparsity, stage.spread / unit),
             (self.decay, stage.density_epsilon * unit, stage.color_epsilon),
             self.growth,
             _VARIATION_EPSILON / unit**2,
             self.band_rates,
             self.band_decay,
+            (
+                radius,
+                *(each * term for each in stage.background_variation),
+                stage.background_epsilon,
+            ),
         )
 
 

@@ -11,11 +11,13 @@ from lightkiln.tensors import FLOAT, Stream, Tensor, allocator
 from lightkiln.voxels.field import (
     Field,
     Gradients,
+    anchor_of,
     as_cameras,
     changed,
     gradients_for,
     length_of,
     march_of,
+    placement_of,
     require_grid,
     view_of,
 )
@@ -26,7 +28,7 @@ class Rendering(NamedTuple):
 
     color: Tensor  # [..., 3], over the background; not clamped to 1
     depth: Tensor  # along the ray in world units, times alpha
-    alpha: Tensor
+    alpha: Tensor  # like depth, the grid's alone, without its background
     sparsity: Tensor = None  # the sum of log(1 + 2 density²) over a ray's samples
 
 
@@ -48,12 +50,12 @@ def render(
         raise ValueError("render: every camera of a batch must have the same size")
     batch = () if isinstance(camera, Camera) else (len(cameras),)
     out = _results(out, (*batch, cameras[0].height, cameras[0].width), grid.density, stream)
-    tensors, march = (*grid.tensors, *out[:3]), march_of(settings)
+    tensors, march = (*grid.tensors, *grid.background_tensors, *out[:3]), march_of(settings)
+    anchor = anchor_of(grid.center, settings)
+    placement = placement_of(grid, settings, anchor)
     for index, each in enumerate(cameras):
-        center, view = view_of(each, grid.center, settings)
-        _native.voxels_frame(
-            tensors, stream, (center, grid.radius), march, view, index, len(cameras)
-        )
+        view = view_of(each, anchor, settings)
+        _native.voxels_frame(tensors, stream, placement, march, view, index, len(cameras))
     return out
 
 
@@ -76,8 +78,9 @@ def render_rays(
     out = _results(out, (count,), origins, stream)
     if sparsity and out.sparsity is None:
         out = out._replace(sparsity=allocator(origins, stream)((count,), FLOAT))
-    march = march_of(changed(grid.options, options))
-    _native.voxels_rays((*grid.tensors, origins, directions, *out), stream, grid.box, march)
+    settings = changed(grid.options, options)
+    tensors = (*grid.tensors, *grid.background_tensors, origins, directions, *out)
+    _native.voxels_rays(tensors, stream, placement_of(grid, settings), march_of(settings))
     return out
 
 
@@ -121,11 +124,12 @@ def render_rays_backward(
         out = out._replace(
             origins=allocate((count, 3), FLOAT), directions=allocate((count, 3), FLOAT)
         )
+    settings, scene = changed(grid.options, options), (*grid.tensors, *grid.background_tensors)
     _native.voxels_rays_backward(
-        (*grid.tensors, origins, directions, *rendering[:3], *gradient, target, *out[:5]),
+        (*scene, origins, directions, *rendering[:3], *gradient, target, *out[:5], out.background),
         stream,
-        grid.box,
-        march_of(changed(grid.options, options)),
+        placement_of(grid, settings),
+        march_of(settings),
         number(beta, "beta"),
         number(sparsity, "sparsity"),
         deterministic,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from lightkiln import _native
 from lightkiln.arguments import integer, number
 from lightkiln.camera import Camera
 from lightkiln.tensors import BYTE, FLOAT, INT, Tensor, allocator, device_of, to_numpy, upload
-from lightkiln.voxels.field import Field, require_grid
+from lightkiln.voxels.field import Field, background_frame, require_grid
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.lattice import lattice_for
 from lightkiln.voxels.sampling import density_on
@@ -37,7 +38,7 @@ def resample(
     dilations: how many layers of neighbours are kept too.
     max_voxels: if more pass, the threshold rises to the score of that rank.
     max_rows: if more remain after dilation, `max_voxels` shrinks until they do not.
-    center, radius: the new box; by default the old one.
+    center, radius: the new box; by default the old one. A background is shared, and stays put.
     """
     require_grid(grid, "resample")
     lattice = lattice_for(grid, shape, center, radius)
@@ -50,7 +51,12 @@ def resample(
     scores = density_on(grid, lattice)
     if cameras is not None:
         scores = max_weights(
-            scores, cameras, *lattice[1:], stop_threshold=stop_threshold, ndc=grid.options.ndc
+            scores,
+            cameras,
+            *lattice[1:],
+            stop_threshold=stop_threshold,
+            ndc=grid.options.ndc,
+            ndc_frame=grid.options.ndc_frame,
         )
     mask, counts = _select(scores, threshold, dilations, *limits)
     del scores
@@ -63,7 +69,10 @@ def resample(
     density, sh = allocate((rows, 1), FLOAT), allocate((rows, grid.sh.shape[1]), FLOAT)
     tensors = (*grid.tensors, None, voxels_of(links, rows), density, sh)
     _native.voxels_sample(tensors, None, lattice.box_of(grid), lattice.shape)
-    return Grid(skip_codes(links, out=links), density, sh, *lattice[1:], grid.options)
+    background = grid.background
+    if background is not None and lattice[1:] != grid.box:
+        background = replace(background, frame=background_frame(grid))
+    return Grid(skip_codes(links, out=links), density, sh, *lattice[1:], grid.options, background)
 
 
 def prune(grid: Field, *, threshold: float, **keywords: Any) -> Grid:

@@ -1,11 +1,19 @@
 """Values of grids at points, and of cubemaps in directions."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightkiln import _native
 from lightkiln.tensors import FLOAT, Stream, Tensor, allocator, require_tensor
-from lightkiln.voxels.field import Field, Gradients, gradients_for, length_of, require_grid
+from lightkiln.voxels.field import (
+    ORIGIN,
+    Field,
+    Gradients,
+    box_placement,
+    gradients_for,
+    length_of,
+    require_grid,
+)
 from lightkiln.voxels.lattice import Lattice, lattice_for
 
 
@@ -25,7 +33,7 @@ def sample(
     elif not isinstance(out, Samples):
         raise TypeError(f"sample: out must be a Samples, got {type(out)}")
     require_tensor(points, "sample: points")
-    _native.voxels_sample((*grid.tensors, points, None, *out), stream, grid.box)
+    _native.voxels_sample((*grid.tensors, points, None, *out), stream, _placement(grid))
     return out
 
 
@@ -51,8 +59,12 @@ def sample_backward(
     if to_points and out.points is None:
         out = out._replace(points=allocator(points, stream)((count, 3), FLOAT))
     tensors = (*grid.tensors, points, density, sh, out.density, out.sh, out.points)
-    _native.voxels_sample_backward(tensors, stream, grid.box, deterministic)
+    _native.voxels_sample_backward(tensors, stream, _placement(grid), deterministic)
     return out
+
+
+def _placement(grid: Field) -> tuple[Any, ...]:
+    return box_placement(*grid.box, grid.options, ORIGIN)
 
 
 def dense_density(

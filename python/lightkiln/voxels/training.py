@@ -7,44 +7,38 @@ import numpy as np
 
 from lightkiln import _native
 from lightkiln.camera import Camera
-from lightkiln.framing import packed_cameras, pixel_size
+from lightkiln.framing import pixel_size
 from lightkiln.scene import Scene
 from lightkiln.tensors import BYTE, FLOAT, INT, empty, to_numpy, upload, zeros
+from lightkiln.voxels.background_resampling import resample_background
+from lightkiln.voxels.calibration import Calibration, refine
 from lightkiln.voxels.checkpoint import Position, moment_count
-from lightkiln.voxels.field import ORIGIN, march_of
+from lightkiln.voxels.field import anchor_of, background_frame, march_of, placement_of
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.lattice import Lattice, cubic_lattice, lattice_for
-from lightkiln.voxels.options import Options, Triple, box
+from lightkiln.voxels.options import Triple, box
 from lightkiln.voxels.recipe import Recipe, Stage
 from lightkiln.voxels.resampling import prune, resample, voxels_of
+from lightkiln.voxels.training_views import DeviceViews, camera_table
 
 _RECORD_SHARE = 0.85  # of the room that a step aims to fill, at most
 _FAINTEST = 1e-9  # weight
 _HAZE = 0.015  # a weight below which a voxel does not hold the box open
 _RAYS_PER_VOXEL = 2  # along its side, when pruning
+_CALIBRATION_SHARE = 1 / 16  # of a round's rays, which are drawn again to refine the views
+_CALIBRATION_RAYS = 128, 512  # the fewest and the most of a view
 
 
-def first_grid(lattice: Lattice, recipe: Recipe, options: Options, device: int) -> Grid:
-    """A thin grey fog."""
-    inside = np.ones(lattice.shape, bool)
-    if recipe.ball:
-        x, y, z = ((2 * np.arange(side, dtype=FLOAT) / side - 1) ** 2 for side in lattice.shape)
-        inside = x[:, None, None] + y[:, None] + z <= (1 + math.sqrt(3) / max(lattice.shape)) ** 2
-    links = np.full(lattice.shape, -1, INT)
-    rows = int(np.count_nonzero(inside))
-    links[inside] = np.arange(rows, dtype=INT)
-    density = upload(np.full((rows, 1), recipe.first_density / max(lattice.radius), FLOAT), device)
-    sh = zeros(density, (rows, 27), FLOAT)
-    return Grid(upload(links, device), density, sh, *lattice[1:], options)
-
-
-def workspace_bytes(shape: Sequence[int], rows: int, recipe: Recipe, stage: Stage) -> int:
+def workspace_bytes(
+    shape: Sequence[int], rows: int, texels: int, recipe: Recipe, stage: Stage
+) -> int:
+    """`texels` are the background's rows."""
     sizes = (stage.rays, recipe.slices_in(stage), recipe.records)
-    return _native.voxels_fit_workspace(shape, rows, sizes)
+    return _native.voxels_fit_workspace(shape, rows, (texels, recipe.layers), sizes)
 
 
 class Run:
-    """Between calls, `grid`, `moments` and `position` are all that a checkpoint needs."""
+    """Between calls, its public attributes are all that a checkpoint needs."""
 
     def __init__(
         self,
@@ -55,31 +49,35 @@ class Run:
         grid: Grid,
         position: Position,
         moments: _native.Array | None = None,
+        background_moments: _native.Array | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         self._scene, self._recipe, self._seed, self._device = scene, recipe, seed, device
-        pixels = np.concatenate([image.reshape(-1, 4) for image in scene.images])
-        self._has_alpha = bool(pixels[:, 3].min() < 255)
-        self._pixels = upload(pixels.view(INT)[:, 0], device)
-        starts = np.cumsum([0] + [math.prod(camera.size) for camera in scene.cameras])
-        images = [
-            (start, camera.width, camera.orthographic)
-            for start, camera in zip(starts[:-1], scene.cameras, strict=True)
-        ]
-        self._images = upload(np.array(images, np.int64), device)
+        self._views = DeviceViews(scene, device)
         self._counts = empty((_native.MAX_ROUND,), np.dtype(np.int64), device)
         self._errors = empty((_native.MAX_ROUND,), np.dtype(np.float64), device)
         self._workspace: _native.Array | None = None
-        self._enter(grid, position, moments)
+        self.calibration = calibration or Calibration.of(scene)
+        self._enter(grid, position, moments, background_moments)
 
-    def _enter(self, grid: Grid, position: Position, moments: _native.Array | None = None) -> None:
-        rows = grid.density.shape[0]
+    def _enter(
+        self,
+        grid: Grid,
+        position: Position,
+        moments: _native.Array | None = None,
+        background_moments: _native.Array | None = None,
+    ) -> None:
+        rows, texels = grid.density.shape[0], None
         if moments is None:
             moments = zeros(grid.density, (rows, moment_count(self._recipe)), FLOAT)
-        cameras = packed_cameras(self._scene)
-        cameras[:, 3:12:4] -= grid.center  # in float64
-        self._cameras = upload(cameras.astype(FLOAT), self._device)
-        self._voxels = voxels_of(grid.links, rows)
-        self.grid, self.position, self.moments = grid, position, moments
+        if behind := grid.background:
+            if background_moments is None:
+                background_moments = zeros(behind.data, (*behind.data.shape[:2], 2), FLOAT)
+            texels = upload(np.flatnonzero(to_numpy(behind.links) >= 0).astype(INT), self._device)
+        self._voxels, self._texels = voxels_of(grid.links, rows), texels
+        self._cameras: _native.Array | None = None
+        self.grid, self.position = grid, position
+        self.moments, self.background_moments = moments, background_moments
 
     @property
     def stage_is_done(self) -> bool:
@@ -88,27 +86,33 @@ class Run:
     def train_round(self) -> tuple[float, int]:
         """Returns the sum of the squared errors, and how many values it is over."""
         recipe, grid, (number, step, rays, drawn) = self._recipe, self.grid, self.position
-        stage, unit = recipe.stages[number], max(grid.radius)
-        if grid.density.shape[0] == 0:
+        stage, rows, views = recipe.stages[number], grid.density.shape[0], self._views
+        texels = 0 if self._texels is None else self._texels.shape[0]
+        if rows == texels == 0:
             self.position = self.position._replace(step=recipe.first_step(number + 1))
             return 0.0, 0
         if self._workspace is None:
-            size = workspace_bytes(grid.shape, grid.density.shape[0], recipe, stage)
+            size = workspace_bytes(grid.shape, rows, texels, recipe, stage)
             self._workspace = empty((size,), BYTE, self._device)
+        anchor = anchor_of(grid.center, grid.options)
+        if self._cameras is None:
+            self._cameras = upload(camera_table(self.calibration, anchor), self._device)
         count = min(recipe.round_steps, recipe.first_step(number + 1) - step)
-        inputs = (self._voxels, self._pixels, self._cameras, self._images)
+        units = max(grid.radius), self._sphere_radius()
+        background = (*grid.background_tensors, self.background_moments, self._texels)
+        inputs = (self.moments, self._voxels, views.pixels, self._cameras, views.images)
         _native.voxels_fit(
-            (*grid.tensors, self.moments, *inputs, self._counts, self._errors, self._workspace),
+            (*grid.tensors, *background, *inputs, self._counts, self._errors, self._workspace),
             None,
-            (ORIGIN, grid.radius),
+            placement_of(grid, grid.options, anchor),
             march_of(grid.options),
             (rays, recipe.slices_in(stage), recipe.records),
-            recipe.method(stage, unit, self._has_alpha),
+            recipe.method(stage, units, views.has_alpha, views.masked),
             self._seed,
             drawn,
             step,
             count,
-            recipe.schedule(number, step, count, unit),
+            recipe.schedule(number, step, count, units),
         )
         # Steps from the first whose records did not fit changed nothing, and are taken again.
         records = self._counts.numpy()[:count]
@@ -116,14 +120,34 @@ class Run:
         affordable = int(rays * _RECORD_SHARE * recipe.records / max(records.max(), 1))
         next_rays = max(1, min(stage.rays, affordable, 2 * rays))
         self.position = Position(number, step + done, next_rays, drawn + done * rays)
+        if done and (recipe.refine_poses or recipe.refine_exposure):
+            self._calibrate(done * rays)
         return float(self._errors.numpy()[:done].sum()), 3 * rays * done
+
+    def _sphere_radius(self) -> float:
+        if self.grid.background is None:
+            return 1.0
+        return math.hypot(*background_frame(self.grid).axes[0])
+
+    def _calibrate(self, rays: int) -> None:
+        recipe, step = self._recipe, self.position.step
+        rate = recipe.calibration_rate(step)
+        self.calibration = refine(
+            self.calibration,
+            self._scene,
+            self.grid,
+            np.random.default_rng([self._seed, step]),
+            rays=int(np.clip(_CALIBRATION_SHARE * rays / len(self._scene), *_CALIBRATION_RAYS)),
+            pose_rate=rate * recipe.refine_poses,
+            gain_rate=rate * recipe.refine_exposure,
+        )
+        self._cameras = None
 
     def enter_next_stage(self) -> None:
         stage = self._recipe.stages[self.position.stage + 1]
         self._workspace = None
-        lattice = cubic_lattice(
-            *(self._seen_box(stage) if stage.crop else self.grid.box), stage.resolution
-        )
+        bounds = self._seen_box(stage) if stage.crop else self.grid.box
+        lattice = cubic_lattice(*bounds, stage.resolution, stage.fullness)
         # After very few steps nothing is solid yet, and whatever the cameras see is kept.
         for threshold in (stage.keep_weight / stage.resolution, _FAINTEST):
             grid = resample(
@@ -139,18 +163,24 @@ class Run:
             )
             if grid.density.shape[0]:
                 break
+        if grid.background is not None:
+            threshold = stage.background_keep / self._sphere_radius()
+            grid = resample_background(grid, stage.background_resolution, threshold=threshold)
         self._enter(grid, self.position._replace(stage=self.position.stage + 1, rays=stage.rays))
 
     def _cameras_for(self, lattice: Lattice) -> list[Camera]:
         """With no more pixels than it takes to see every voxel."""
-        voxel = 2 * max(lattice.radius) / max(lattice.shape)
-        pixel = pixel_size(self._scene, np.array(lattice.center))
+        voxel, cameras = 2 * max(lattice.radius) / max(lattice.shape), self.calibration.cameras
+        if ndc := self.grid.options.ndc:
+            pixel = ndc[0] / float(np.median([camera.fx for camera in cameras]))
+        else:
+            pixel = pixel_size(self._scene, np.array(lattice.center))
         scale = _RAYS_PER_VOXEL * pixel / voxel
         if not 0 < scale < 1:
-            return list(self._scene.cameras)
+            return list(cameras)
         return [
             camera.resized((math.ceil(scale * camera.width), math.ceil(scale * camera.height)))
-            for camera in self._scene.cameras
+            for camera in cameras
         ]
 
     def _seen_box(self, stage: Stage) -> tuple[Triple, Triple]:

@@ -3,7 +3,7 @@
 from lightkiln import _native
 from lightkiln.arguments import number
 from lightkiln.tensors import Stream, Tensor, require_tensor
-from lightkiln.voxels.field import Field, Gradients, gradients_for, require_grid
+from lightkiln.voxels.field import Field, Gradients, gradients_for, require_background, require_grid
 
 
 def total_variation_backward(
@@ -28,6 +28,28 @@ def total_variation_backward(
     out = gradients_for(grid, out, voxels, stream)
     tensors = (*grid.tensors, voxels, *out[:3])
     _native.voxels_variation(tensors, stream, grid.box, *weights, deterministic)
+    return out
+
+
+def background_variation_backward(
+    grid: Field,
+    cells: Tensor,
+    *,
+    color_weight: float = 0.0,
+    density_weight: float = 0.0,
+    deterministic: bool = False,
+    out: Gradients | None = None,
+    stream: Stream = None,
+) -> Gradients:
+    """`total_variation_backward` for the background. `cells` are offsets into [2R, R, layers]."""
+    name = "background_variation_backward"
+    require_background(grid, name)
+    require_tensor(cells, f"{name}: cells")
+    weights = number(color_weight, "color_weight", 0), number(density_weight, "density_weight", 0)
+    out = gradients_for(grid, out, cells, stream)
+    if out.background is not None:
+        tensors = (*grid.background_tensors, cells, out.background)
+        _native.voxels_background_variation(tensors, stream, *weights, deterministic)
     return out
 
 

@@ -16,9 +16,9 @@ from lightkiln.tensors import (
     require_tensor,
     zeros,
 )
-from lightkiln.voxels.field import as_cameras, march_of, view_of
+from lightkiln.voxels.field import anchor_of, as_cameras, box_placement, march_of, view_of
 from lightkiln.voxels.host_grid import MAX_SIDE
-from lightkiln.voxels.options import Options, box
+from lightkiln.voxels.options import Frame, Options, box
 
 
 def dilate(mask: Tensor, *, out: Tensor = None, stream: Stream = None) -> Tensor:
@@ -64,6 +64,7 @@ def max_weights(
     stop_threshold: float = 0.2,
     last_sample_opaque: bool = False,
     ndc: tuple[float, float] | None = None,
+    ndc_frame: Frame | None = None,
     out: Tensor = None,
     stream: Stream = None,
 ) -> Tensor:
@@ -76,14 +77,18 @@ def max_weights(
     cameras = as_cameras(camera, "max_weights")
     middle, half = box(center, radius)
     options = Options(
-        step_size, stop_threshold=stop_threshold, last_sample_opaque=last_sample_opaque, ndc=ndc
+        step_size,
+        stop_threshold=stop_threshold,
+        last_sample_opaque=last_sample_opaque,
+        ndc=ndc,
+        ndc_frame=ndc_frame,
     )
     occupancy = find_occupancy(None, density, stream, "max_weights")
     out = zeros(density, density.shape, FLOAT, stream) if out is None else out
+    anchor, tensors = anchor_of(middle, options), (density, occupancy, out)
+    placement, march = box_placement(middle, half, options, anchor), march_of(options)
     for each in cameras:
-        moved, view = view_of(each, middle, options)
-        tensors = (density, occupancy, out)
-        _native.voxels_weights(tensors, stream, (moved, half), march_of(options), view)
+        _native.voxels_weights(tensors, stream, placement, march, view_of(each, anchor, options))
     return out
 
 
