@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lightkiln.reference.voxels.grids import Floats
+from lightkiln.reference.voxels.lenses import Lens, directions_through
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class View:
         cx, cy: The principal point. The centre of pixel (x, y) is (x + 1/2, y + 1/2).
         ndc: For a grid in normalised device coordinates, (2 fx / W, 2 fy / H) of the camera that
             defines them. That one sits at the world's origin, with its near plane at z = 1.
+            A grid with an `ndc` of its own takes the world's rays, and needs none here.
+        distortion: The lens of a camera that is not orthographic.
     """
 
     camera_to_world: ArrayLike
@@ -29,18 +32,25 @@ class View:
     height: int
     orthographic: bool = False
     ndc: tuple[float, float] | None = None
+    distortion: Lens | None = None
 
 
 def camera_rays(view: View) -> tuple[Floats, Floats]:
-    """The origins and unit directions [H * W, 3] of the pixels, row by row."""
-    right, down, forward, eye = np.asarray(view.camera_to_world, np.float64)[:3].T
+    """The origins and unit directions [H * W, 3] of the pixels, row by row.
+
+    A direction is NaN where the lens admits no ray.
+    """
+    pose = np.asarray(view.camera_to_world, np.float64)[:3].T
+    axes, forward, eye = pose[:3], pose[2], pose[3]
     y, x = np.divmod(np.arange(view.height * view.width), view.width)
-    lateral = np.outer((x + 0.5 - view.cx) / view.fx, right)
-    lateral += np.outer((y + 0.5 - view.cy) / view.fy, down)
+    seen = np.column_stack([(x + 0.5 - view.cx) / view.fx, (y + 0.5 - view.cy) / view.fy])
+    origins, lateral = np.tile(eye, (len(seen), 1)), seen @ axes[:2]
     if view.orthographic:
-        origins, directions = eye + lateral, np.tile(forward, (len(lateral), 1))
+        origins, directions = eye + lateral, np.tile(forward, (len(seen), 1))
+    elif view.distortion:
+        directions = directions_through(view.distortion, seen) @ axes
     else:
-        origins, directions = np.tile(eye, (len(lateral), 1)), forward + lateral
+        directions = forward + lateral
     if view.ndc is not None:
         origins, directions = _to_ndc(origins, directions, view.ndc)
     return origins, directions / np.linalg.norm(directions, axis=1, keepdims=True)

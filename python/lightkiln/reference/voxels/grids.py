@@ -7,12 +7,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln.reference.voxels.frames import Frame, Ndc
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Table = NDArray[np.floating[Any]]  # stored at any precision, and widened as it is read
 
 CORNERS = np.array(list(product([0, 1], repeat=3)))  # [8, 3]
+
+
+@dataclass(frozen=True)
+class Background:
+    """Values on concentric spheres, evenly spaced in 1 / radius from the unit sphere to infinity.
+
+    Attributes:
+        links: [2R, R], each texel's row, by longitude and latitude. A negative link reads as 0.
+        data: [rows, L, 4]: a first harmonic for each colour, then the density per world unit.
+        frame: Where the unit sphere lies. None is the ellipsoid inside the grid's box.
+    """
+
+    links: NDArray[np.integer[Any]]
+    data: Table
+    frame: Frame | None = None
+
+    @property
+    def table(self) -> Table:
+        """[rows * L, 4]."""
+        return self.data.reshape(-1, 4)
 
 
 @dataclass(frozen=True)
@@ -24,6 +46,9 @@ class Grid:
         density: [M, 1], per world unit. It may be negative.
         sh: [M, 3B], with B = 1, 4 or 9. The column is channel * B + harmonic.
         center, radius: [3], or one number for all three axes.
+        background: What lies beyond the box.
+        ndc: With it, the box lies in these coordinates, while rays, points and depths are the
+            world's. Densities and spreads are by the length in NDC.
     """
 
     links: NDArray[np.integer[Any]]
@@ -31,6 +56,12 @@ class Grid:
     sh: Table
     center: ArrayLike = 0.0
     radius: ArrayLike = 1.0
+    background: Background | None = None
+    ndc: Ndc | None = None
+
+    def __post_init__(self) -> None:
+        if self.background and self.ndc:
+            raise ValueError("a grid in NDC reaches infinity, and cannot have a background")
 
     @property
     def size(self) -> Indices:
@@ -43,9 +74,13 @@ class Grid:
         return self.size / (2 * np.asarray(self.radius, np.float64))
 
     def coordinates(self, points: ArrayLike) -> Floats:
-        """World points [K, 3] in voxels, with centres at integers: the box is [-1/2, N - 1/2]."""
+        """Points [K, 3] in voxels, with centres at integers: the box is [-1/2, N - 1/2]."""
         offset = np.asarray(points, np.float64) - np.asarray(self.center, np.float64)
         return offset * self.scale + (self.size - 1) / 2
+
+    def world_coordinates(self, points: ArrayLike) -> Floats:
+        """The same for world points [K, 3], which first go through any `ndc`."""
+        return self.coordinates(self.ndc.points(points) if self.ndc else points)
 
 
 @dataclass(frozen=True)
@@ -64,7 +99,7 @@ class Cells:
 
 def sample(grid: Grid, points: ArrayLike) -> tuple[Floats, Floats]:
     """The density [K, 1] and sh [K, 3B] at world points [K, 3]. Borders extend outwards."""
-    cells = locate(grid, grid.coordinates(points))
+    cells = locate(grid, grid.world_coordinates(points))
     return interpolate(grid.density, cells), interpolate(grid.sh, cells)
 
 
@@ -75,12 +110,21 @@ def sample_backward(
 
     `density` [K, 1] and `sh` [K, 3B] are its gradients for the samples. None means zero.
     """
-    cells = locate(grid, grid.coordinates(points))
+    cells = locate(grid, grid.world_coordinates(points))
     d_density, d_sh = np.zeros(grid.density.shape), np.zeros(grid.sh.shape)
     for d_table, d_values in (d_density, density), (d_sh, sh):
         if d_values is not None:
             scatter(d_table, cells, np.asarray(d_values, np.float64))
     return d_density, d_sh
+
+
+def point_gradient(grid: Grid, points: ArrayLike, density: ArrayLike, sh: ArrayLike) -> Floats:
+    """[K, 3]: the gradient of the same loss for the points."""
+    cells = locate(grid, grid.world_coordinates(points))
+    d_voxels = coordinate_gradient(grid.density, cells, np.asarray(density, np.float64))
+    d_voxels += coordinate_gradient(grid.sh, cells, np.asarray(sh, np.float64))
+    d_points = d_voxels * grid.scale
+    return grid.ndc.points_backward(points, d_points) if grid.ndc else d_points
 
 
 def locate(grid: Grid, coordinates: Floats) -> Cells:

@@ -54,6 +54,7 @@ class Rays:
 class Step:
     """The K samples that pass, among the i-th of every ray. No ray appears twice."""
 
+    index: int  # i
     ray: Indices  # [K]
     t: Floats  # voxels from the origin
     cells: Cells
@@ -64,15 +65,23 @@ class Step:
     plain_after: Floats  # the same, were no sample opaque
 
 
+def unit_rays(origins: ArrayLike, directions: ArrayLike) -> tuple[Mask, Floats, Floats, Floats]:
+    """Which are rays [Q], their origins and unit directions [Q, 3], and the lengths [Q] given.
+
+    Those that are not finite or have no direction get harmless values.
+    """
+    origin, given = np.asarray(origins, np.float64), np.asarray(directions, np.float64)
+    valid = np.asarray(np.isfinite(np.hstack([origin, given])).all(axis=1) & given.any(axis=1))
+    origin, given = np.where(valid[:, None], origin, 0), np.where(valid[:, None], given, 1)
+    length = np.linalg.norm(given, axis=1)
+    return valid, origin, given / length[:, None], length
+
+
 def cast(grid: Grid, origins: ArrayLike, directions: ArrayLike, options: Options) -> Rays:
     """Clips world rays [Q, 3] to the box. One that is not finite or has no direction misses."""
     if not options.step_size > 0:
         raise ValueError(f"step_size must be positive, got {options.step_size}")
-    origin, given = grid.coordinates(origins), np.asarray(directions, np.float64)
-    valid = np.asarray(np.isfinite(np.hstack([origin, given])).all(axis=1) & given.any(axis=1))
-    origin, given = np.where(valid[:, None], origin, 0), np.where(valid[:, None], given, 1)
-    length = np.linalg.norm(given, axis=1)
-    direction = given / length[:, None]
+    valid, origin, direction, length = unit_rays(grid.coordinates(origins), directions)
     speed = np.linalg.norm(direction * grid.scale, axis=1)
     heading = direction * grid.scale / speed[:, None]
 
@@ -109,10 +118,10 @@ def cast_backward(
     d_heading = d_heading - d_face * rays.start[:, None]
 
     # The heading and the speed are the direction and the length of one vector.
-    d_velocity = _across(d_heading, rays.heading) / rays.speed[:, None]
+    d_velocity = across(d_heading, rays.heading) / rays.speed[:, None]
     d_velocity += d_speed[:, None] * rays.heading
     d_direction = d_direction + d_velocity * grid.scale
-    return d_origin * grid.scale, _across(d_direction, rays.direction) / rays.length[:, None]
+    return d_origin * grid.scale, across(d_direction, rays.direction) / rays.length[:, None]
 
 
 def march(grid: Grid, rays: Rays, options: Options) -> tuple[list[Step], Floats]:
@@ -135,12 +144,12 @@ def march(grid: Grid, rays: Rays, options: Options) -> tuple[list[Step], Floats]
         after = before * np.exp(-sigma * np.where(opaque, OPAQUE_LENGTH, delta))
         plain_after = before * np.exp(-sigma * delta)
         cells = locate(grid, rays.at(ray, t))
-        steps.append(Step(ray, t, cells, sigma, opaque, before, after, plain_after))
+        steps.append(Step(i, ray, t, cells, sigma, opaque, before, after, plain_after))
         transmittance[ray] = after
         stopped[ray] = after < options.stop_thresh
     return steps, np.where(stopped, 0, transmittance)
 
 
-def _across(vectors: Floats, unit: Floats) -> Floats:
+def across(vectors: Floats, unit: Floats) -> Floats:
     """[Q, 3]: the part of each vector at a right angle to a unit one."""
     return np.asarray(vectors - np.vecdot(vectors, unit)[:, None] * unit)

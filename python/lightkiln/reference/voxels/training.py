@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightkiln.reference.voxels.grids import Floats, Grid, Mask, read
+from lightkiln.reference.voxels.grids import Background, Floats, Grid, Mask, read
 from lightkiln.reference.voxels.marching import Options
 from lightkiln.reference.voxels.rendering import (
     DEFAULTS,
@@ -25,11 +25,13 @@ def loss_gradients(
     *,
     lambda_beta: float = 0.0,
     lambda_sparsity: float = 0.0,
+    lambda_spread: float = 0.0,
 ) -> Gradients:
     """The gradient of the training loss of rays [Q, 3] that should see `target` [Q, 3].
 
     It adds the mean squared error over 3Q values, `lambda_beta` times the mean of the rays' beta
-    terms, and `lambda_sparsity` times the sum, not the mean, of their sparsities.
+    terms, `lambda_spread` times the mean of their spreads, and `lambda_sparsity` times the sum,
+    not the mean, of their sparsities.
     """
     error = render_rays(grid, origins, directions, options).color - np.asarray(target, np.float64)
     count = max(len(error), 1)
@@ -40,6 +42,7 @@ def loss_gradients(
         options,
         color=2 * error / (3 * count),
         sparsity=lambda_sparsity,
+        spread=lambda_spread / count,
         beta=lambda_beta / count,
     )
 
@@ -69,9 +72,7 @@ def tv_gradient(
     difference = read(values, neighbors) - read(values, own)  # [n, 3, C]
     if ignore_empty:
         difference[neighbors < 0] = 0
-    norm = np.sqrt(TV_EPSILON + (difference**2).sum(axis=1, keepdims=True))
-    stretch = np.array(size)[:, None] / TV_RESOLUTION
-    pull = weight / max(len(own), 1) * stretch * difference / norm
+    pull = weight * _pull(difference, size)
 
     gradient, touched = np.zeros_like(values), np.zeros(len(values), np.bool_)
     for rows, terms in (neighbors, pull), (own, -pull.sum(axis=1, keepdims=True)):
@@ -79,3 +80,38 @@ def tv_gradient(
         np.add.at(gradient, rows[given], terms[given])
         touched[rows[given]] = True
     return gradient, touched
+
+
+def background_tv_gradient(
+    background: Background, cells: ArrayLike, *, color_weight: float, density_weight: float
+) -> Floats:
+    """The same update for a background's data, at `cells` [n], flat indices into [2R, R, L].
+
+    The first two axes wrap, and empty texels read as 0. Past the last layer the density is 0, and
+    colours make no difference.
+    """
+    (around, down), layers = background.links.shape, background.data.shape[1]
+    size = (around, down, layers)
+    links = background.links.astype(np.intp)[..., None]
+    rows = np.where(links < 0, -1, links * layers + np.arange(layers))
+    padded = np.pad(rows, [(0, 0), (0, 0), (0, 1)], constant_values=-1)
+    x, y, z = np.unravel_index(np.asarray(cells, np.intp), size)
+    own = padded[x, y, z][:, None]
+    neighbors = np.column_stack(
+        [padded[(x + 1) % around, y, z], padded[x, (y + 1) % down, z], padded[x, y, z + 1]]
+    )
+
+    difference = read(background.table, neighbors) - read(background.table, own)  # [n, 3, 4]
+    difference[z == layers - 1, 2, :3] = 0
+    pull = _pull(difference, size) * np.array([*[color_weight] * 3, density_weight])
+    gradient = np.zeros(background.table.shape)
+    for rows, terms in (neighbors, pull), (own, -pull.sum(axis=1, keepdims=True)):
+        np.add.at(gradient, rows[rows >= 0], terms[rows >= 0])
+    return gradient.reshape(background.data.shape)
+
+
+def _pull(difference: Floats, size: tuple[int, ...]) -> Floats:
+    """[n, 3, C]: what the next value along each axis gains, at a weight of 1."""
+    norm = np.sqrt(TV_EPSILON + (difference**2).sum(axis=1, keepdims=True))
+    stretch = np.array(size)[:, None] / TV_RESOLUTION
+    return np.asarray(stretch * difference / norm / max(len(difference), 1))
