@@ -30,7 +30,13 @@ class Case:
 
     def grid(self, options=None):
         box = [self[name] for name in ("center", "radius") if name in self.arrays]
-        return voxels.Grid(*map(self.put, ("links", "density", "sh")), *box, options=options)
+        tensors = map(self.put, ("links", "density", "sh"))
+        return voxels.Grid(*tensors, *box, options=options, background=self.background())
+
+    def background(self):
+        if "background_links" not in self.arrays:
+            return None
+        return voxels.Background(self.put("background_links"), self.put("background_data"))
 
     def cameras(self):
         poses = self["c2w"].reshape(-1, 3, 4)
@@ -96,7 +102,7 @@ def test_sample(golden):
     case.assert_relative(gradients.sh, "grad_sh", 1e-4)
 
 
-@pytest.mark.parametrize("number", [0, 1, 2, 3, 5])
+@pytest.mark.parametrize("number", range(6))
 def test_render(golden, number):
     case = golden(f"render_{number}")
     names = ("step_size", "sigma_thresh", "stop_thresh", "near_clip", "background_brightness")
@@ -117,7 +123,9 @@ def test_render(golden, number):
     case.assert_relative(gradients.sh, "grad_sh", 1e-3)
     if number != 1:  # where svox2's is noise
         case.assert_relative(gradients.density, "grad_density", 1e-3)
-    if number == 3:
+    if number == 4:
+        case.assert_relative(gradients.background, "grad_background", 1e-3)
+    if number in (3, 4):
         np.testing.assert_array_equal(gradients.touched.numpy(), case["touched"])
 
 
@@ -129,6 +137,17 @@ def test_total_variation(golden, number, part):
     gradients = voxels.total_variation_backward(case.grid(), case.put("cells"), **weight)
     case.assert_relative(getattr(gradients, part), f"grad_{part}", 1e-5)
     np.testing.assert_array_equal(gradients.touched.numpy(), case[f"touched_{part}"])
+
+
+def test_background_variation(golden):
+    case, tensors = golden("tvbg_0"), map(golden("tv_0").put, ("links", "density", "sh"))
+    gradients = voxels.background_variation_backward(
+        voxels.Grid(*tensors, background=case.background()),
+        case.put("cells"),
+        color_weight=case["scale_color"],
+        density_weight=case["scale_density"],
+    )
+    case.assert_relative(gradients.background, "grad_background", 1e-5)
 
 
 def test_rmsprop(golden):

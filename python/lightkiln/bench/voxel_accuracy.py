@@ -11,14 +11,17 @@ from lightkiln import voxels
 from lightkiln.bench.placement import Put, uploader
 from lightkiln.bench.results import Deviation, relative_error
 from lightkiln.bench.voxel_cases import (
+    BACKGROUND_CASES,
     CASES,
+    FRAME_CASES,
+    LENS_CASES,
     VOLUMES,
     Case,
     Floats,
     Shape,
+    Spheres,
     Volume,
     as_reference,
-    as_view,
 )
 from lightkiln.bench.voxel_margins import clear_points, clear_rays
 from lightkiln.reference import optimizers
@@ -70,8 +73,18 @@ def _normal(seed: int, *shape: int) -> Floats:
 
 
 def _twin_for_world_tensors(case: Case) -> reference.Grid:
-    """Points and origins come in float32, and the centre is rounded as they are."""
-    return replace(case.twin(), center=np.array(case.center, np.float32))
+    """Points and origins come in float32, and the centre and any frame's origin are rounded as
+    they are."""
+
+    def rounded(frame: reference.Frame) -> reference.Frame:
+        return replace(frame, origin=np.array(frame.origin, np.float32))
+
+    twin = replace(case.twin(), center=np.array(case.center, np.float32))
+    if twin.ndc:
+        return replace(twin, ndc=replace(twin.ndc, frame=rounded(twin.ndc.frame)))
+    if twin.background and (frame := twin.background.frame):
+        return replace(twin, background=replace(twin.background, frame=rounded(frame)))
+    return twin
 
 
 def volumes(volume: Volume, put: Put) -> Iterator[Deviation]:
@@ -99,16 +112,9 @@ def sampling(case: Case, put: Put, deterministic: bool = False) -> Iterator[Devi
     found, expected = grid.sample(put(points)), reference.sample(twin, points)
     yield _values("sample", case, *map(largest_error, found, expected))
 
-    nudge = 1e-4  # voxels; within a cell, a central difference is exact at any size
-    points = points[clear_points(twin, points, 2 * nudge)]
+    points = points[clear_points(twin, points, 2e-4)]
     density, sh = _normal(0, len(points), 1), _normal(1, len(points), 3 * case.harmonics)
-
-    def losses(shift: NDArray[Any]) -> NDArray[Any]:
-        sampled = reference.sample(twin, points + shift)
-        return np.asarray(np.vecdot(sampled[0], density) + np.vecdot(sampled[1], sh))
-
-    shifts = np.diag(nudge / twin.scale)
-    slopes = np.column_stack([(losses(by) - losses(-by)) / (2 * by.sum()) for by in shifts])
+    slopes = reference.point_gradient(twin, points, density, sh)
     gradients = voxels.sample_backward(
         grid,
         put(points),
@@ -121,7 +127,8 @@ def sampling(case: Case, put: Put, deterministic: bool = False) -> Iterator[Devi
     yield _norms("sample_backward", case, VALUE_TOLERANCE, *pairs, (gradients.points, slopes))
 
     shape = (7, 19, 10)
-    expected_density = reference.sample(case.twin(), voxel_centers(shape, *grid.box))[0]
+    in_its_box = replace(case.twin(), ndc=None)
+    expected_density = reference.sample(in_its_box, voxel_centers(shape, *grid.box))[0]
     error = largest_error(voxels.dense_density(grid, shape), expected_density.reshape(shape))
     yield _values("dense_density", case, error)
 
@@ -133,7 +140,7 @@ def voxel_centers(shape: Shape, center: Any, radius: Any) -> NDArray[np.float64]
 
 def images(case: Case, put: Put) -> Iterator[Deviation]:
     twin, options, cameras = case.twin(), as_reference(case.options), case.cameras()
-    views = [reference.camera_rays(as_view(camera, case.options.ndc)) for camera in cameras]
+    views = [reference.camera_rays(view) for view in case.views()]
     origins, directions = np.concatenate(views, axis=1)
     shape = (len(cameras), cameras[0].height, cameras[0].width)
     clear = _most_of(clear_rays(twin, origins, directions, options), case).reshape(shape)
@@ -159,9 +166,10 @@ def rays(
 
     # The weights bring every loss's gradient to about the same size, so that none hides another.
     count, sparsity = len(origins), 1 / exact.sparsity.max()
+    extent = exact.depth.max() if twin.ndc else max(case.radius)
     incoming = {
         "color": _normal(0, count, 3),
-        "depth": _normal(1, count) / np.float32(max(case.radius)),
+        "depth": _normal(1, count) / np.float32(extent),
         "alpha": _normal(2, count),
         "sparsity": _normal(3, count) * np.float32(sparsity),
         "target": _normal(4, count, 3) * np.float32(count),
@@ -192,7 +200,7 @@ def rays(
         sparsity=incoming.get("sparsity", 0) + sparsity,
         beta=beta,
     )
-    names = ("density", "sh", "origins", "directions")
+    names = ("density", "sh", "origins", "directions", *["background"] * bool(case.spheres))
     pairs = [(getattr(gradients, name), getattr(expected, name)) for name in names]
     yield _norms("render_rays_backward", case, _GRADIENT_TOLERANCE, *pairs)
     yield _differing("touched", case, gradients.touched, expected.touched)
@@ -220,7 +228,7 @@ def weights(case: Case, put: Put) -> Iterator[Deviation]:
     )
     expected = reference.max_weights(
         dense,
-        [as_view(camera, options.ndc) for camera in case.cameras()],
+        case.views(),
         center=case.center,
         radius=case.radius,
         step_size=options.step_size,
@@ -250,6 +258,36 @@ def variation(case: Case, put: Put, deterministic: bool = False) -> Iterator[Dev
     # Terms of either sign cancel in a row, and a GPU adds them in any order.
     yield _norms("total_variation", case, 10 * _ARITHMETIC_TOLERANCE, *pairs)
     yield _differing("touched", f"{case}-variation", found.touched, first | second)
+
+
+def background_variation(case: Case, put: Put, deterministic: bool = False) -> Iterator[Deviation]:
+    """Over a list with repeats, that holds every corner of the volume."""
+    assert case.spheres
+    twin, random = case.spheres.twin(), np.random.default_rng(0)
+    cells = np.arange(twin.links.size * case.spheres.layers).reshape(*twin.links.shape, -1)
+    corners, drawn = cells[np.ix_(*[[0, -1]] * 3)].ravel(), random.choice(cells.size, 200)
+    listed = np.concatenate([corners, drawn, drawn[:9]])
+    found = voxels.background_variation_backward(
+        case.grid(put), put(listed), color_weight=3, density_weight=0.7, deterministic=deterministic
+    )
+    expected = reference.background_tv_gradient(twin, listed, color_weight=3, density_weight=0.7)
+    pair = (found.background, expected)
+    yield _norms("background_variation", case, 10 * _ARITHMETIC_TOLERANCE, pair)
+
+
+def background_resampling(put: Put, resolution: int | None) -> Iterator[Deviation]:
+    """The threshold lies in the widest gap among the highest densities, so few texels pass."""
+    spheres = Spheres(filled=1, rows=400)
+    case, twin = Case("spheres", spheres=spheres), spheres.twin()
+    whole = reference.resample_background(twin, resolution, threshold=-np.inf)
+    highest = np.sort(whole.data[..., 3].max(axis=1))[-max(len(whole.data) // 15, 2) :]
+    threshold = float(highest[np.diff(highest).argmax() :][:2].mean())
+    found = voxels.resample_background(case.grid(put), resolution, threshold=threshold).background
+    expected = reference.resample_background(twin, resolution, threshold=threshold)
+    assert found
+    name, links = f"{case}-to-{whole.links.shape[1]}", to_numpy(found.links).clip(-1)
+    yield _differing("resample_background_links", name, links, expected.links)
+    yield _values("resample_background", name, largest_error(found.data, expected.data))
 
 
 def rmsprop(rows: int, columns: int, put: Put) -> Iterator[Deviation]:
@@ -282,7 +320,7 @@ def resampling(
         case.twin(),
         shape,
         threshold=threshold,
-        views=[as_view(camera, case.options.ndc) for camera in cameras] if cameras else None,
+        views=case.views() if by_weight else None,
         dilations=dilations,
         max_elements=max_voxels,
     )
@@ -300,6 +338,12 @@ def deviations(device: str) -> Iterator[Deviation]:
     for case in CASES[:4]:
         for compare in (sampling, images, rays, weights, variation):
             yield from compare(case, put)
+    for case in (*BACKGROUND_CASES[:2], *FRAME_CASES[:2]):
+        for compare in (images, rays, background_variation if case.spheres else sampling):
+            yield from compare(case, put)
+    for case in LENS_CASES[:2]:
+        yield from images(case, put)
+    yield from background_resampling(put, 12)
     yield from cubemaps(5, 3, put)
     yield from rmsprop(129, 27, put)
     yield from resampling(CASES[0], put)

@@ -1,10 +1,13 @@
 """Which rays and points lie clear of the jumps in voxel rendering, where float32 may fall on either
 side. Comparisons leave out the rest, and so can hold these to tight tolerances."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lightkiln.reference.voxels import Grid, Options, dilate
+from lightkiln.reference.voxels.background import pass_through
 from lightkiln.reference.voxels.grids import (
     Floats,
     Indices,
@@ -13,8 +16,9 @@ from lightkiln.reference.voxels.grids import (
     interpolate,
     locate,
 )
-from lightkiln.reference.voxels.harmonics import harmonics
-from lightkiln.reference.voxels.marching import cast
+from lightkiln.reference.voxels.harmonics import CONSTANT, harmonics
+from lightkiln.reference.voxels.marching import cast, march
+from lightkiln.reference.voxels.ndc import warp
 
 # A position is a few float32 roundings, of 6e-8 each, of the largest length that went into it.
 _ROUNDING = 4e-7
@@ -23,13 +27,19 @@ _COLOR_SLOPE = 4  # a voxel, for harmonics of about 1
 
 def clear_points(grid: Grid, points: ArrayLike, distance: float) -> Mask:
     """[K]: further than `distance` voxels from the faces of cells, where slopes jump."""
-    coordinates = grid.coordinates(points)
+    coordinates = grid.world_coordinates(points)
     return np.asarray((abs(coordinates - coordinates.round()) > distance).all(axis=1))
 
 
 def clear_rays(grid: Grid, origins: ArrayLike, directions: ArrayLike, options: Options) -> Mask:
     """[Q]: no sample is within rounding of the face where the ray leaves, of a cell's face beside
-    an occupied voxel, of either threshold, or of the clamp of a colour."""
+    an occupied voxel, of either threshold, or of the clamp of a colour. The same holds in a
+    background."""
+    if grid.ndc:
+        warped = warp(grid.ndc, origins, directions, options.near_clip)
+        plain, unclipped = replace(grid, ndc=None), replace(options, near_clip=0.0)
+        return clear_rays(plain, warped.origins, warped.directions, unclipped)
+
     rays, step = cast(grid, origins, directions, options), options.step_size
     slack = _ROUNDING * (np.linalg.norm(rays.origin, axis=1) + grid.size.max())
 
@@ -67,6 +77,34 @@ def clear_rays(grid: Grid, origins: ArrayLike, directions: ArrayLike, options: O
     on_clamp = passes & (abs(color).min(axis=1) < _COLOR_SLOPE * slack)
 
     clear[ray[reached & (on_face | on_threshold | on_stop | on_clamp)]] = False
+    if grid.background:
+        clear &= _clear_of_spheres(grid, origins, directions, options)
+    return clear
+
+
+def _clear_of_spheres(
+    grid: Grid, origins: ArrayLike, directions: ArrayLike, options: Options
+) -> Mask:
+    light = march(grid, cast(grid, origins, directions, options), options)[1]
+    passage = pass_through(grid, origins, directions, light, options)
+    lines, table = passage.lines, passage.background.table
+    texels_a_radian = passage.background.links.shape[1] / np.pi
+    line_slack = _ROUNDING * (np.linalg.norm(lines.origin, axis=1) + 1)
+    clear = np.ones(len(light), np.bool_)
+    for crossing in passage.crossings:
+        clear &= abs(lines.inner - crossing.radius) > line_slack
+        ray, cells, values = crossing.ray, crossing.cells, crossing.values
+        # A ray that grazes a sphere slides along it, and longitudes crowd at the poles.
+        off_axis = np.maximum(np.hypot(crossing.bearing[:, 0], crossing.bearing[:, 2]), _ROUNDING)
+        angle_slack = line_slack[ray] / crossing.half_chord / off_axis + np.pi * _ROUNDING
+        slack, texels = texels_a_radian * angle_slack, crossing.coordinates[:, :2]
+        on_face = (abs(texels - texels.round()) < slack[:, None]).any(axis=1)
+
+        slopes = coordinate_gradient(table, cells, np.tile([0.0, 0, 0, 1], (len(ray), 1)))
+        on_threshold = abs(values[:, 3]) < slack * abs(slopes).sum(axis=1)
+        on_stop = abs(crossing.after - options.stop_thresh) < slack * options.stop_thresh
+        on_clamp = abs(0.5 + CONSTANT * values[:, :3]).min(axis=1) < _COLOR_SLOPE * slack
+        clear[ray[on_face | on_threshold | on_stop | on_clamp]] = False
     return clear
 
 
