@@ -90,7 +90,7 @@ class Spheres:
         return Background(put(links), put(data), self.frame)
 
     def twin(self) -> reference.Background:
-        return reference.Background(*self.arrays(), self.frame and as_frame(self.frame))
+        return reference.Background(*self.arrays(), as_frame(self.frame) if self.frame else None)
 
 
 @dataclass(frozen=True)
@@ -134,13 +134,13 @@ class Case:
 
     def grid(self, put: Put) -> Grid:
         links, density, sh = map(put, self.arrays())
-        background = self.spheres and self.spheres.background(put)
+        background = self.spheres.background(put) if self.spheres else None
         return Grid(links, density, sh, self.center, self.radius, self.options, background)
 
     def twin(self) -> reference.Grid:
         scale, frame = self.options.ndc, self.options.ndc_frame
         ndc = reference.Ndc(scale, as_frame(frame)) if scale and frame else None
-        background = self.spheres and self.spheres.twin()
+        background = self.spheres.twin() if self.spheres else None
         return reference.Grid(*self.arrays(), self.center, self.radius, background, ndc)
 
     def rays(self, count: int = 160) -> tuple[Floats, Floats]:
@@ -216,9 +216,10 @@ def as_frame(frame: Frame) -> reference.Frame:
 
 def as_view(camera: Camera, ndc: tuple[float, float] | None = None) -> reference.View:
     lens = (camera.fx, camera.fy, camera.cx, camera.cy)
-    distortion = camera.distortion and reference.Lens(**asdict(camera.distortion))
-    kind = (camera.orthographic, ndc, distortion)
-    return reference.View(camera.camera_to_world, *lens, *camera.size, *kind)
+    distortion = reference.Lens(**asdict(camera.distortion)) if camera.distortion else None
+    return reference.View(
+        camera.camera_to_world, *lens, *camera.size, camera.orthographic, ndc, distortion
+    )
 
 
 def as_reference(options: Options) -> reference.Options:

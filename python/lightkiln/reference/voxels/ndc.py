@@ -54,7 +54,7 @@ class Warped:
     def world_depth(self, depth: Floats, alpha: Floats) -> Floats:
         """[Q]: the world distance to the point at a depth in NDC. Both are times alpha."""
         share = self.share(depth, alpha).clip(0, FURTHEST)
-        return alpha * (self.distance + self.reach * share / (1 - share))
+        return np.asarray(alpha * (self.distance + self.reach * share / (1 - share)))
 
 
 @dataclass(frozen=True)
