@@ -536,24 +536,25 @@ def test_operators_pass_opcheck(torch, grid, tensor, leaf, deterministic, full):
     grid.sh.requires_grad_(full)
     rays = [(leaf if full else tensor)(each.T).T for each in random_rays(20)]
     rays = [each.detach().requires_grad_(full) for each in rays]
-    settings = lk.torch.voxel_operators.flatten(CENTER, RADIUS, OPTIONS)
+    settings = lk.torch.voxel_settings.flatten(CENTER, RADIUS, OPTIONS)
     field = (grid.links, grid.density, grid.sh, grid.occupancy)
-    check(operators.voxels_render_rays, *field, settings, *rays, full)
+    plain = (None, None, False)  # no background, and not anchored
+    check(operators.voxels_render_rays, *field, settings, *plain, *rays, full)
     check(operators.voxels_sample, *field, settings, rays[0])
 
     field, rays = [*(each.detach() for each in field), settings], [each.detach() for each in rays]
     seen, samples = (
-        operators.voxels_render_rays(*field, *rays, True),
+        operators.voxels_render_rays(*field, *plain, *rays, True),
         operators.voxels_sample(*field, rays[0]),
     )
     incoming = seen if full else (None, seen[1], None, None)
-    check(
-        operators.voxels_render_rays_backward, *field, *rays, seen[:3], *incoming, True, full, full
-    )
+    backward, wanted = operators.voxels_render_rays_backward, (True, full, full, False)
+    check(backward, *field, *plain, *rays, seen[:3], *incoming, *wanted)
     incoming = samples if full else (samples[0], None)
     check(operators.voxels_sample_backward, *field, rays[0], *incoming, True, full, full)
     cameras = torch.tensor([camera.packed] * (1 + full), dtype=torch.float64)
-    check(operators.voxels_render, *field, cameras, [False] * (1 + full), *SIZE)
+    lenses = cameras.new_zeros(1 + full, 7)
+    check(operators.voxels_render, *field, None, None, cameras, lenses, [False] * (1 + full), *SIZE)
 
 
 def test_it_compiles_to_one_graph(torch, grid, leaf):

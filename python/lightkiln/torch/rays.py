@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 
 from lightkiln.camera import Camera
+from lightkiln.lens import Distortion
+from lightkiln.torch.lenses import undistort
 
 Device = torch.device | str | None
+
+_NO_DISTORTION = Distortion()
 
 
 def camera_rays(
@@ -20,9 +24,11 @@ def camera_rays(
 ) -> tuple[Tensor, Tensor]:
     """Origins and unit directions, float32 [H, W, 3], or [..., 3] for `pixels`.
 
+    Where the camera's lens admits no ray, the direction is zero.
+
     pixels: [..., 2], columns and rows. A ray passes through (column + 0.5, row + 0.5), and
         fractions are allowed.
-    ndc: as in `lightkiln.voxels.Options`.
+    ndc: as in `lightkiln.voxels.Options`, for a grid that has no `ndc_frame`.
     device: by default that of `pixels`, or else of the camera's tensors.
     """
     if not isinstance(camera, Camera):
@@ -57,16 +63,26 @@ def cast(
         x, y = pixels.to(device, torch.float32)[..., None].unbind(-2)
     fx, fy, cx, cy = (_scalar(part, x) for part in (camera.fx, camera.fy, camera.cx, camera.cy))
     right, down, forward, eye = _pose(camera, anchor, x.device).unbind(1)
+    x, y = (x + 0.5 - cx) / fx, (y + 0.5 - cy) / fy
+    admitted = None
+    if camera.distortion is not None:
+        seen = torch.stack(torch.broadcast_tensors(x, y))  # type: ignore[no-untyped-call]
+        (x, y), admitted, _ = undistort(seen, host_lenses([camera])[0])
+        if camera.distortion.fisheye:
+            # The root has no slope at 0, and the clamp changes nothing that float32 can hold.
+            angle = (x * x + y * y).clamp_min(1e-12).sqrt()
+            shrink = angle.sin() / angle
+            x, y, forward = x * shrink, y * shrink, forward * angle.cos()
     # Not a matrix product, which autocast and TF32 would round to a pixel or worse.
-    across = (x + 0.5 - cx) / fx * right + (y + 0.5 - cy) / fy * down
+    across = x * right + y * down
     if camera.orthographic:
         origins, directions = eye + across, forward.expand_as(across)
     else:
         origins, directions = eye.expand_as(across), forward + across
     if ndc is not None:
         origins, directions = _to_ndc(origins, directions, ndc)
-    lengths = torch.linalg.vector_norm(directions, dim=-1, keepdim=True)
-    return origins.contiguous(), directions / lengths
+    directions = directions / torch.linalg.vector_norm(directions, dim=-1, keepdim=True)
+    return origins.contiguous(), directions if admitted is None else directions.where(admitted, 0)
 
 
 def constants(values: Sequence[float], device: torch.device) -> Tensor:
@@ -81,6 +97,13 @@ def constants(values: Sequence[float], device: torch.device) -> Tensor:
 def host_cameras(cameras: Sequence[Camera]) -> Tensor:
     """float64 [views, 16] on the CPU, of cameras that hold no tensors: see `Camera.packed`."""
     values = [value for camera in cameras for value in camera.packed or ()]
+    return constants(values, torch.device("cpu")).view(len(cameras), -1)
+
+
+def host_lenses(cameras: Sequence[Camera]) -> Tensor:
+    """float64 [views, 7] on the CPU: `Distortion.packed`, or zeros for a camera without any."""
+    lenses = [_NO_DISTORTION if each.distortion is None else each.distortion for each in cameras]
+    values = [value for lens in lenses for value in lens.packed]
     return constants(values, torch.device("cpu")).view(len(cameras), -1)
 
 

@@ -1,10 +1,10 @@
 """Voxel rendering and sampling as `torch.library` operators.
 
-Each starts with a `Field`: its four tensors, then its box and options as `flatten` lists them.
+Each starts with a `Field`: its four tensors, then its settings as `flatten` lists them, and then,
+for those that render, its background's links and data or two Nones.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,32 +13,10 @@ from torch import Tensor
 
 from lightkiln import voxels
 from lightkiln.camera import Camera
-from lightkiln.voxels import Gradients, Options, Rendering
-from lightkiln.voxels.field import Field
-from lightkiln.voxels.options import Triple, box
-
-
-def flatten(center: Triple, radius: Triple, options: Options) -> list[float]:
-    """An operator takes no dataclass. Saved states hold this list too, so its order is fixed."""
-    return [
-        *center,
-        *radius,
-        options.step_size,
-        options.sigma_threshold,
-        options.stop_threshold,
-        options.near_clip,
-        *options.background,
-        1.0 if options.last_sample_opaque else 0.0,
-        *(options.ndc or (0.0, 0.0)),
-    ]
-
-
-@lru_cache(maxsize=64)  # checking the values takes longer than a launch
-def unflatten(*settings: float) -> tuple[Triple, Triple, Options]:
-    step, sigma, stop, near, red, green, blue, opaque, a, b = settings[6:]
-    ndc = (a, b) if a else None
-    options = Options(step, sigma, stop, near, (red, green, blue), bool(opaque), ndc)
-    return *box(settings[:3], settings[3:6]), options
+from lightkiln.torch.lenses import unpacked
+from lightkiln.torch.voxel_settings import unflatten
+from lightkiln.voxels import Background, Gradients, Rendering
+from lightkiln.voxels.field import Field, anchor_of, moved
 
 
 def _plain(*tensors: Tensor | None) -> list[Any]:
@@ -46,10 +24,30 @@ def _plain(*tensors: Tensor | None) -> list[Any]:
 
 
 def _field(
-    links: Tensor, density: Tensor, sh: Tensor, occupancy: Tensor, settings: Sequence[float]
+    links: Tensor,
+    density: Tensor,
+    sh: Tensor,
+    occupancy: Tensor,
+    settings: Sequence[float],
+    background_links: Tensor | None = None,
+    background: Tensor | None = None,
+    anchored: bool = False,
 ) -> Field:
     links, density, sh, occupancy = _plain(links, density, sh, occupancy)
-    return Field(links, density, sh, occupancy, *unflatten(*settings))
+    center, radius, options, frame = unflatten(*settings)
+    beyond = None
+    if background is not None:
+        background_links, background = _plain(background_links, background)
+        beyond = Background(background_links, background, frame)
+    field = Field(links, density, sh, occupancy, center, radius, options, beyond)
+    # Here rather than in the module, because the compiler cannot trace the checks of a Frame.
+    return moved(field, anchor_of(center, options)) if anchored else field
+
+
+def _camera(row: list[float], lens: list[float], flat: bool, width: int, height: int) -> Camera:
+    fx, fy, cx, cy = row[12:]
+    pose = np.reshape(row[:12], (3, 4))
+    return Camera(pose, fx, fy, cx, cy, width, height, flat, unpacked(lens))
 
 
 def _empty(like: Tensor, *shape: int) -> Tensor:
@@ -81,24 +79,26 @@ def render(
     sh: Tensor,
     occupancy: Tensor,
     settings: Sequence[float],
+    background_links: Tensor | None,
+    background: Tensor | None,
     cameras: Tensor,
+    lenses: Tensor,
     orthographic: Sequence[bool],
     width: int,
     height: int,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Colour, depth and alpha, without gradients. `cameras` is float64 [views, 16] on the CPU."""
+    """Colour, depth and alpha, without gradients, from `rays.host_cameras` and `host_lenses`."""
     views = [
-        Camera(
-            np.reshape(row[:12], (3, 4)), row[12], row[13], row[14], row[15], width, height, flat
-        )
-        for row, flat in zip(cameras.tolist(), orthographic, strict=True)
+        _camera(row, lens, flat, width, height)
+        for row, lens, flat in zip(cameras.tolist(), lenses.tolist(), orthographic, strict=True)
     ]
-    return voxels.render(_field(links, density, sh, occupancy, settings), views)[:3]
+    field = _field(links, density, sh, occupancy, settings, background_links, background)
+    return voxels.render(field, views)[:3]
 
 
 @render.register_fake
 def _(*arguments: Any) -> tuple[Tensor, ...]:
-    density, (orthographic, width, height) = arguments[1], arguments[6:]
+    density, (orthographic, width, height) = arguments[1], arguments[9:]
     shape = (len(orthographic), height, width)
     return _empty(density, *shape, 3), _empty(density, *shape), _empty(density, *shape)
 
@@ -110,19 +110,25 @@ def render_rays(
     sh: Tensor,
     occupancy: Tensor,
     settings: Sequence[float],
+    background_links: Tensor | None,
+    background: Tensor | None,
+    anchored: bool,
     origins: Tensor,
     directions: Tensor,
     sparsity: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Colour, depth, alpha and sparsity of rays [Q, 3]. The last is empty unless asked for."""
-    field = _field(links, density, sh, occupancy, settings)
+    """Colour, depth, alpha and sparsity of rays [Q, 3]. The last is empty unless asked for.
+
+    anchored: the rays are in a world whose origin has moved to the field's `anchor_of`.
+    """
+    field = _field(links, density, sh, occupancy, settings, background_links, background, anchored)
     seen = voxels.render_rays(field, *_plain(origins, directions), sparsity=sparsity)
     return seen.color, seen.depth, seen.alpha, seen.sparsity if sparsity else _empty(origins, 0)
 
 
 @render_rays.register_fake
 def _(*arguments: Any) -> tuple[Tensor, ...]:
-    origins, _, sparsity = arguments[5:]
+    origins, _, sparsity = arguments[8:]
     count = origins.shape[0]
     shapes = ((count, 3), (count,), (count,), (count if sparsity else 0,))
     return tuple(_empty(origins, *shape) for shape in shapes)
@@ -135,6 +141,9 @@ def _render_rays_backward(
     sh: Tensor,
     occupancy: Tensor,
     settings: Sequence[float],
+    background_links: Tensor | None,
+    background: Tensor | None,
+    anchored: bool,
     origins: Tensor,
     directions: Tensor,
     rendered: Sequence[Tensor],
@@ -145,16 +154,18 @@ def _render_rays_backward(
     to_density: bool,
     to_sh: bool,
     to_rays: bool,
+    to_background: bool,
 ) -> list[Tensor]:
     out = Gradients(
         density=_zeros_if(to_density, density),
         sh=_zeros_if(to_sh, sh),
         origins=_empty_if(to_rays, origins),
         directions=_empty_if(to_rays, directions),
+        background=None if background is None else _zeros_if(to_background, background),
     )
     origins, directions = _plain(origins, directions)
     voxels.render_rays_backward(
-        _field(links, density, sh, occupancy, settings),
+        _field(links, density, sh, occupancy, settings, background_links, background, anchored),
         origins,
         directions,
         Rendering(*_plain(*rendered)),
@@ -167,29 +178,34 @@ def _render_rays_backward(
 
 @_render_rays_backward.register_fake
 def _(*arguments: Any) -> list[Tensor]:
-    to_density, to_sh, to_rays = arguments[12:]
-    inputs = (*arguments[1:3], *arguments[5:7])
-    return _present(*map(_empty_if, (to_density, to_sh, to_rays, to_rays), inputs))
+    to_density, to_sh, to_rays, to_background = arguments[15:]
+    inputs = (*arguments[1:3], *arguments[8:10], arguments[6])
+    return _present(*map(_empty_if, (to_density, to_sh, to_rays, to_rays, to_background), inputs))
 
 
 def _remember_rays(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.settings, origins, directions, ctx.sparsity = inputs[4:]
-    ctx.save_for_backward(*inputs[:4], origins, directions, *output[:3])
+    ctx.settings, links, background, ctx.anchored, origins, directions, ctx.sparsity = inputs[4:]
+    ctx.save_for_backward(*inputs[:4], links, background, origins, directions, *output[:3])
     ctx.set_materialize_grads(False)
 
 
 def _rays_backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
     saved, needs = ctx.saved_tensors, ctx.needs_input_grad
+    from_color, from_sparsity = incoming[0], incoming[3] if ctx.sparsity else None
     # Only colour depends on the harmonics, whose gradient is by far the largest.
-    wanted = (needs[1], needs[2] and incoming[0] is not None, needs[5] or needs[6])
+    to_sh, to_rays = needs[2] and from_color is not None, needs[8] or needs[9]
+    to_background = needs[6] and (from_color is not None or from_sparsity is not None)
+    wanted = (needs[1], to_sh, to_rays, to_background)
     gradients = []
     if any(wanted):
-        from_sparsity = incoming[3] if ctx.sparsity else None
+        field = (*saved[:4], ctx.settings, *saved[4:6], ctx.anchored)
         gradients = _render_rays_backward(
-            *saved[:4], ctx.settings, *saved[4:6], saved[6:], *incoming[:3], from_sparsity, *wanted
+            *field, *saved[6:8], saved[8:], *incoming[:3], from_sparsity, *wanted
         )
-    density, sh, origins, directions = _spread(gradients, *wanted, wanted[2])
-    return None, density, sh, None, None, origins, directions, None
+    density, sh, origins, directions, background = _spread(
+        gradients, needs[1], to_sh, to_rays, to_rays, to_background
+    )
+    return None, density, sh, None, None, None, background, None, origins, directions, None
 
 
 render_rays.register_autograd(_rays_backward, setup_context=_remember_rays)

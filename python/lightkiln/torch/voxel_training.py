@@ -1,6 +1,6 @@
 """Plenoxels' optimiser and its prior on alpha."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,22 +29,34 @@ class RMSProp(torch.optim.Optimizer):
 
     Unlike `torch.optim.RMSprop`, the moments of other rows do not decay, a moment starts at its
     first squared gradient, and `step` leaves the gradients zero.
+
+    In a background, [rows, layers, 4], each layer counts as a row, and the density learns at
+    `density_scale` times `lr`.
     """
 
-    def __init__(self, params: ParamsT, lr: float = 0.01, alpha: float = 0.95, eps: float = 1e-8):
-        super().__init__(params, {"lr": lr, "alpha": alpha, "eps": eps})
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 0.01,
+        alpha: float = 0.95,
+        eps: float = 1e-8,
+        density_scale: float = 1.0,
+    ):
+        defaults = {"lr": lr, "alpha": alpha, "eps": eps, "density_scale": density_scale}
+        super().__init__(params, defaults)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         settings = self.defaults | param_group
         number(settings["lr"], "RMSProp: lr", 0)
         number(settings["alpha"], "RMSProp: alpha", 0, 1)
         number(settings["eps"], "RMSProp: eps", 1e-30)
+        number(settings["density_scale"], "RMSProp: density_scale", 0)
         super().add_param_group(param_group)
         for values in param_group["params"]:
-            if values.dtype != torch.float32 or values.ndim != 2:
+            if values.dtype != torch.float32 or not (values.ndim == 2 or values.shape[2:] == (4,)):
                 self.param_groups.pop()
                 raise ValueError(
-                    "RMSProp: parameters must be float32 [M, C], "
+                    "RMSProp: parameters must be float32 [M, C] or [rows, layers, 4], "
                     f"got {values.dtype} {list(values.shape)}"
                 )
 
@@ -67,12 +79,23 @@ class RMSProp(torch.optim.Optimizer):
                 f"RMSProp: a parameter is {list(values.shape)} but its moments are "
                 f"{list(moments.shape)}; make a new optimiser, or load the matching state"
             )
-        voxels.rmsprop(
-            values.detach(),
-            moments,
-            gradient,
-            gradient.any(dim=1),
-            rate=group["lr"],
-            decay=group["alpha"],
-            epsilon=group["eps"],
-        )
+        tensors, touched = (values.detach(), moments, gradient), gradient.any(dim=-1)
+        scale = group.get("density_scale", 1)  # A loaded state may lack it.
+        if values.ndim == 2:
+            _step(tensors, touched, group["lr"], group)
+        elif scale == 1:
+            _step([each.view(-1, 4) for each in tensors], touched, group["lr"], group)
+        else:
+            # The kernel has one rate, so each value becomes a row, and there are two passes.
+            column = [each.view(-1, 1) for each in tensors]
+            is_density = torch.arange(4, device=values.device) == 3
+            _step(column, touched[..., None] & ~is_density, group["lr"], group)
+            _step(column, touched[..., None] & is_density, scale * group["lr"], group)
+
+
+def _step(tensors: Sequence[Tensor], touched: Tensor, rate: float, group: dict[str, Any]) -> None:
+    values, moments, gradient = tensors
+    decay, epsilon = group["alpha"], group["eps"]
+    voxels.rmsprop(
+        values, moments, gradient, touched.view(-1), rate=rate, decay=decay, epsilon=epsilon
+    )

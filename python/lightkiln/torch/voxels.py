@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import torch
@@ -15,15 +15,33 @@ from lightkiln.tensors import to_numpy
 from lightkiln.torch import rays
 from lightkiln.torch import voxel_operators as operators
 from lightkiln.torch.rays import Device, camera_rays
+from lightkiln.torch.voxel_settings import flatten, unflatten
+from lightkiln.torch.voxel_state import take_shapes
 from lightkiln.torch.voxel_training import RMSProp, beta_loss
-from lightkiln.voxels import Gradients, Grid, Options, Rendering, Samples, load, resample, updates
-from lightkiln.voxels.field import ORIGIN, Field, as_cameras, changed
-from lightkiln.voxels.host_grid import check_shape
+from lightkiln.voxels import (
+    Background,
+    Frame,
+    Gradients,
+    Grid,
+    Options,
+    Rendering,
+    Samples,
+    background_variation_backward,
+    load,
+    resample,
+    resample_background,
+    total_variation_backward,
+)
+from lightkiln.voxels.field import Field, anchor_of, as_cameras, changed
+from lightkiln.voxels.host_grid import (
+    MAX_BACKGROUND_RESOLUTION,
+    MAX_LAYERS,
+    check_background_size,
+    check_shape,
+)
 from lightkiln.voxels.options import Triple
 
 __all__ = ["RMSProp", "VoxelGrid", "beta_loss", "camera_rays"]
-
-_STORED = ("links", "density", "sh")
 
 
 class VoxelGrid(nn.Module):
@@ -43,6 +61,9 @@ class VoxelGrid(nn.Module):
     sh: nn.Parameter  # [M, 3B]
     links: Tensor  # int32 [X, Y, Z]; which are empty must not be changed in place
     occupancy: Tensor  # follows from the links, so a state leaves it out
+    background: nn.Parameter | None  # [rows, layers, 4]; with the next two, a `Background`
+    background_links: Tensor | None  # int32 [2R, R]
+    background_frame: Frame | None
     center: Triple
     radius: Triple
     options: Options
@@ -74,14 +95,7 @@ class VoxelGrid(nn.Module):
         """A copy of a grid of any framework, by default on its device."""
         if not isinstance(grid, Grid):
             raise TypeError(f"from_grid: grid must be a Grid, got {type(grid)}")
-        device = grid.device if device is None else device
-        links, density, sh = (
-            tensor.detach().to(device, copy=True)
-            if isinstance(tensor, Tensor)
-            else torch.tensor(to_numpy(tensor), device=device)
-            for tensor in grid.tensors[:3]
-        )
-        return cls._holding(Grid(links, density, sh, *grid.box, grid.options))
+        return cls._holding(_copy(grid, grid.device if device is None else device))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: Device = None) -> Self:
@@ -91,13 +105,34 @@ class VoxelGrid(nn.Module):
 
     def to_grid(self) -> Grid:
         """A copy, in PyTorch tensors that need no gradient."""
-        links, density, sh = (tensor.clone() for tensor in self._field().tensors[:3])
-        return Grid(links, density, sh, self.center, self.radius, self.options)
+        return _copy(self._field(), self.links.device)
 
     def save(self, path: str | os.PathLike[str], **keywords: Any) -> None:
         """See `lightkiln.voxels.Grid.save`."""
         field = self._field()
-        Grid(*field.tensors[:3], *field.box, field.options).save(path, **keywords)
+        Grid(*field.tensors[:3], *field.box, field.options, field.background).save(path, **keywords)
+
+    def add_background(
+        self, resolution: int, layers: int = 32, *, density: float = 0.1, frame: Frame | None = None
+    ) -> Self:
+        """Surround the grid with a grey fog of `density` per world unit, and return the grid.
+
+        It has 2 x `resolution` longitudes, and replaces any earlier background.
+        """
+        name = "add_background"
+        resolution = integer(resolution, f"{name}: resolution", 1, MAX_BACKGROUND_RESOLUTION)
+        rows, layers = 2 * resolution**2, integer(layers, f"{name}: layers", 2, MAX_LAYERS)
+        check_background_size(rows, layers)
+        thickness = number(density, f"{name}: density")
+        if not isinstance(frame, Frame | None):
+            raise TypeError(f"{name}: frame must be a Frame, got {frame!r}")
+        if self.options.ndc is not None:
+            raise ValueError(f"{name}: a grid in NDC reaches infinity, so it cannot have one")
+        links = torch.arange(rows, dtype=torch.int32, device=self.links.device)
+        fog = links.new_zeros((rows, layers, 4), dtype=torch.float32)
+        fog[..., 3] = thickness
+        self._hold_background(Background(links.view(-1, resolution), fog, frame))
+        return self
 
     def forward(self, camera: Camera | Sequence[Camera], **options: Any) -> Rendering:
         """What a camera sees, or each of a sequence of one size: see `lightkiln.voxels.render`.
@@ -108,28 +143,35 @@ class VoxelGrid(nn.Module):
         cameras, settings = as_cameras(camera, "VoxelGrid"), self._changed(options)
         if any(each.size != cameras[0].size for each in cameras):
             raise ValueError("VoxelGrid: every camera of a batch must have the same size")
-        learning = torch.is_grad_enabled() and (self.density.requires_grad or self.sh.requires_grad)
+        learning = torch.is_grad_enabled() and any(
+            each is not None and each.requires_grad
+            for each in (self.density, self.sh, self.background)
+        )
         # The frame kernel is faster, but has no backward pass and takes its camera from the host.
         if not learning and all(each.packed is not None for each in cameras):
             images = operators.render(
-                *self._operands(self.center, settings),
+                *self._operands(settings),
+                self.background_links,
+                self.background,
                 rays.host_cameras(cameras),
+                rays.host_lenses(cameras),
                 [each.orthographic for each in cameras],
                 *cameras[0].size,
             )
             return Rendering(*(i[0] if isinstance(camera, Camera) else i for i in images))
-        # As for that kernel, the box moves to the origin, where float32 is finest.
-        anchor, center = (self.center, ORIGIN) if settings.ndc is None else (ORIGIN, self.center)
-        pairs = [rays.cast(each, None, settings.ndc, self.links.device, anchor) for each in cameras]
+        # As for that kernel, the scene moves to the origin, where float32 is finest.
+        anchor, ndc = anchor_of(self.center, settings), _ndc_of_rays(settings)
+        pairs = [rays.cast(each, None, ndc, self.links.device, anchor) for each in cameras]
         if isinstance(camera, Camera):
             origins, directions = pairs[0]
         else:
             origins, directions = (torch.stack([pair[i] for pair in pairs]) for i in range(2))
-        return self._march(origins, directions, False, center, settings)
+        return self._march(origins, directions, settings, anchored=True)
 
     def camera_rays(self, camera: Camera, pixels: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The function `camera_rays`, on the grid's device and in its NDC, if it has any."""
-        return camera_rays(camera, pixels, ndc=self.options.ndc, device=self.links.device)
+        """The function `camera_rays`, on the grid's device and as `render_rays` takes them: in
+        NDC if the options have `ndc` but no `ndc_frame`, and otherwise in the world."""
+        return camera_rays(camera, pixels, ndc=_ndc_of_rays(self.options), device=self.links.device)
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, sparsity: bool = False, **options: Any
@@ -147,7 +189,7 @@ class VoxelGrid(nn.Module):
                 f"got {list(origins.shape)} and {list(directions.shape)}"
             )
         origins, directions = torch.broadcast_tensors(origins, directions)  # type: ignore[no-untyped-call]
-        return self._march(origins, directions, bool(sparsity), self.center, self._changed(options))
+        return self._march(origins, directions, self._changed(options), sparsity=bool(sparsity))
 
     def sample(self, points: Tensor) -> Samples:
         """The density [..., 1] and harmonics [..., 3B] at world `points`, float32 [..., 3].
@@ -155,8 +197,7 @@ class VoxelGrid(nn.Module):
         Gradients reach the points too. Outside the box, its border repeats.
         """
         points = self._vectors(points, "sample: points")
-        operands = self._operands(self.center, self.options)
-        found = operators.sample(*operands, points.reshape(-1, 3))
+        found = operators.sample(*self._operands(self.options), points.reshape(-1, 3))
         return Samples(*(values.view(*points.shape[:-1], values.shape[1]) for values in found))
 
     def total_variation_backward(
@@ -173,76 +214,77 @@ class VoxelGrid(nn.Module):
         voxels: int32 or int64 offsets into the flattened links. By default, a run of `fraction` of
             all voxels, whose start is drawn with `generator` on the grid's device.
         """
-        name = "total_variation_backward"
-        if voxels is None:
-            volume, device = self.links.numel(), self.links.device
-            count = math.ceil(number(fraction, f"{name}: fraction", 0, 1) * volume)
-            start = torch.randint(volume, (1,), generator=generator, device=device)
-            voxels = (start + torch.arange(count, device=device)) % volume
-        self._require_tensor(voxels, f"{name}: voxels")
-        updates.total_variation_backward(
+        name, volume = "total_variation_backward", self.links.numel()
+        total_variation_backward(
             self._field(),
-            voxels.reshape(-1).contiguous(),
+            self._offsets(voxels, volume, fraction, generator, name, "voxels"),
             density_weight=density_weight,
             sh_weight=sh_weight,
             deterministic=torch.are_deterministic_algorithms_enabled(),
             out=Gradients(_gradient(self.density, density_weight), _gradient(self.sh, sh_weight)),
         )
 
+    def background_variation_backward(
+        self,
+        cells: Tensor | None = None,
+        *,
+        color_weight: float = 0.0,
+        density_weight: float = 0.0,
+        fraction: float = 0.01,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        """`total_variation_backward` for the background, with `cells` flat over [2R, R, layers]."""
+        name = "background_variation_backward"
+        if self.background is None or self.background_links is None:
+            raise ValueError(f"{name}: the grid has no background")
+        volume = self.background_links.numel() * self.background.shape[1]
+        background_variation_backward(
+            self._field(),
+            self._offsets(cells, volume, fraction, generator, name, "cells"),
+            color_weight=color_weight,
+            density_weight=density_weight,
+            deterministic=torch.are_deterministic_algorithms_enabled(),
+            out=Gradients(background=_gradient(self.background, color_weight or density_weight)),
+        )
+
     def resample(
         self, shape: int | Sequence[int] | None, *, threshold: float, **keywords: Any
     ) -> Self:
         """A new module, which needs a new optimiser: see `lightkiln.voxels.resample`."""
-        grid = resample(self._field(), shape, threshold=threshold, **keywords)
-        module = self._holding(grid)
-        module.density.requires_grad_(self.density.requires_grad)
-        module.sh.requires_grad_(self.sh.requires_grad)
-        return module.train(self.training)
+        return self._successor(resample(self._field(), shape, threshold=threshold, **keywords))
 
     def prune(self, *, threshold: float, **keywords: Any) -> Self:
         """`resample` at the grid's own shape."""
         return self.resample(None, threshold=threshold, **keywords)
 
+    def resample_background(self, resolution: int | None = None, *, threshold: float = 1.0) -> Self:
+        """A new module, which needs a new optimiser: see `lightkiln.voxels.resample_background`."""
+        return self._successor(resample_background(self._field(), resolution, threshold=threshold))
+
     def get_extra_state(self) -> Tensor:
         # A tensor, because safetensors and most code that walks a state take nothing else.
-        settings = operators.flatten(self.center, self.radius, self.options)
+        settings = flatten(self.center, self.radius, self.options, self.background_frame)
         return torch.tensor(settings, dtype=torch.float64, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.center, self.radius, self.options = operators.unflatten(*state.tolist())
+        self.center, self.radius, self.options, self.background_frame = unflatten(*state.tolist())
 
     def extra_repr(self) -> str:
         rows, width = self.sh.shape
-        return f"shape={tuple(self.links.shape)}, rows={rows}, harmonics={width // 3}"
+        text = f"shape={tuple(self.links.shape)}, rows={rows}, harmonics={width // 3}"
+        if self.background is None or self.background_links is None:
+            return text
+        return f"{text}, background={(*self.background_links.shape, self.background.shape[1])}"
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
     ) -> None:
         """Take the state's shapes, or change nothing if its tensors do not make a grid."""
-        own = [getattr(self, name) for name in _STORED]
-        given = [state.get(prefix + name, getattr(self, name)) for name in _STORED]
-        assign, errors = metadata.get("assign_to_params_buffers"), rest[-1]
         try:
-            if not all(isinstance(tensor, Tensor) for tensor in given):
-                raise TypeError("links, density and sh must be tensors")
-            links = given[0].to(given[0].device if assign else self.links.device).contiguous()
-            # Only their shapes are checked, and PyTorch fills in the values below.
-            density, sh = (links.new_empty(each.shape, dtype=torch.float32) for each in given[1:])
-            occupancy = Grid(links, density, sh).occupancy
-        except (TypeError, ValueError) as error:
-            errors.append(f'"{prefix}links", "{prefix}density" and "{prefix}sh": {error}')
+            take_shapes(self, state, prefix, bool(metadata.get("assign_to_params_buffers")))
+        except ValueError as error:
+            rest[-1].append(str(error))  # PyTorch's list of errors
             return
-        try:
-            if (key := prefix + "_extra_state") in state:
-                operators.unflatten(*state[key].tolist())
-        except (AttributeError, TypeError, ValueError) as error:
-            errors.append(f'"{key}" does not hold a box and options: {error}')
-            return
-        for tensor, blank in zip(own, (torch.empty_like(links), density, sh), strict=True):
-            if tensor.shape != blank.shape:
-                _resize(tensor, blank.to(tensor.device))
-        del density, sh
-        self.occupancy = occupancy
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
     @classmethod
@@ -257,13 +299,38 @@ class VoxelGrid(nn.Module):
         self.register_buffer("links", grid.links)
         self.register_buffer("occupancy", grid.occupancy, persistent=False)
         self.center, self.radius, self.options = grid.center, grid.radius, grid.options
+        self._hold_background(grid.background)
+
+    def _hold_background(self, background: Background | None) -> None:
+        if background is None:
+            self.register_parameter("background", None)
+            self.register_buffer("background_links", None)
+            self.background_frame = None
+        else:
+            self.background = nn.Parameter(background.data)
+            self.register_buffer("background_links", background.links)
+            self.background_frame = background.frame
+
+    def _successor(self, grid: Grid) -> Self:
+        """A module in this one's modes. What `grid` has carried over from this one is copied."""
+        module = self._holding(grid)
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            own = getattr(self, name)
+            if tensor.data_ptr() == own.data_ptr():
+                tensor.data = tensor.data.clone()
+            tensor.requires_grad_(own.requires_grad)
+        return module.train(self.training)
 
     def _field(self) -> Field:
         values = self.density.detach(), self.sh.detach()
-        return Field(self.links, *values, self.occupancy, self.center, self.radius, self.options)
+        field = Field(self.links, *values, self.occupancy, self.center, self.radius, self.options)
+        if self.background is None:
+            return field
+        beyond = Background(self.background_links, self.background.detach(), self.background_frame)
+        return replace(field, background=beyond)
 
-    def _operands(self, center: Triple, options: Options) -> tuple[Any, ...]:
-        settings = operators.flatten(center, self.radius, options)
+    def _operands(self, options: Options) -> tuple[Any, ...]:
+        settings = flatten(self.center, self.radius, options, self.background_frame)
         return self.links, self.density, self.sh, self.occupancy, settings
 
     def _changed(self, options: dict[str, Any]) -> Options:
@@ -277,17 +344,43 @@ class VoxelGrid(nn.Module):
         return changed(self.options, options)
 
     def _march(
-        self, origins: Tensor, directions: Tensor, sparsity: bool, center: Triple, options: Options
+        self,
+        origins: Tensor,
+        directions: Tensor,
+        options: Options,
+        *,
+        sparsity: bool = False,
+        anchored: bool = False,
     ) -> Rendering:
         shape = origins.shape[:-1]
         color, depth, alpha, sums = operators.render_rays(
-            *self._operands(center, options),
+            *self._operands(options),
+            self.background_links,
+            self.background,
+            anchored,
             origins.reshape(-1, 3),
             directions.reshape(-1, 3),
             sparsity,
         )
         sums = sums.view(shape) if sparsity else None
         return Rendering(color.view(*shape, 3), depth.view(shape), alpha.view(shape), sums)
+
+    def _offsets(
+        self,
+        given: Tensor | None,
+        volume: int,
+        fraction: float,
+        generator: torch.Generator | None,
+        operation: str,
+        argument: str,
+    ) -> Tensor:
+        """Those `given`, or else a random run of a `fraction` of `volume`, which wraps."""
+        if given is not None:
+            self._require_tensor(given, f"{operation}: {argument}")
+            return given.reshape(-1).contiguous()
+        count = math.ceil(number(fraction, f"{operation}: fraction", 0, 1) * volume)
+        start = torch.randint(volume, (1,), generator=generator, device=self.links.device)
+        return (start + torch.arange(count, device=start.device)) % volume
 
     def _require_tensor(self, tensor: object, argument: str) -> None:
         if not isinstance(tensor, Tensor):
@@ -309,6 +402,24 @@ class VoxelGrid(nn.Module):
         return tensor
 
 
+def _copy(field: Field, device: Device) -> Grid:
+    """From tensors of any framework to PyTorch's."""
+
+    def copy(tensor: Any) -> Tensor:
+        if isinstance(tensor, Tensor):
+            return tensor.detach().to(device, copy=True)
+        return torch.tensor(to_numpy(tensor), device=device)
+
+    links, density, sh = map(copy, field.tensors[:3])
+    background = field.background and field.background.converted(copy)
+    return Grid(links, density, sh, *field.box, field.options, background)
+
+
+def _ndc_of_rays(options: Options) -> tuple[float, float] | None:
+    """Given a frame, the kernels take world rays."""
+    return options.ndc if options.ndc_frame is None else None
+
+
 def _literal(value: Any) -> Any:
     """The compiler turns numbers that vary into symbols, which `Options` cannot check."""
     if isinstance(value, (tuple, list)):
@@ -325,11 +436,3 @@ def _gradient(parameter: Tensor, weight: float) -> Tensor | None:
     if parameter.grad is None:
         parameter.grad = torch.zeros_like(parameter)
     return parameter.grad.detach()
-
-
-def _resize(tensor: Tensor, blank: Tensor) -> None:
-    """In place, so that an optimiser made beforehand still holds the grid's parameters."""
-    tensor.grad = None
-    # While an old graph lives, autograd expects the old shape. A change of dtype makes it forget.
-    tensor.data = blank.new_empty(0, dtype=torch.float64)
-    tensor.data = blank
