@@ -314,11 +314,14 @@ class VoxelGrid(nn.Module):
     def _successor(self, grid: Grid) -> Self:
         """A module in this one's modes. What `grid` has carried over from this one is copied."""
         module = self._holding(grid)
-        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        for name, parameter in module.named_parameters():
             own = getattr(self, name)
-            if tensor.data_ptr() == own.data_ptr():
-                tensor.data = tensor.data.clone()
-            tensor.requires_grad_(own.requires_grad)
+            if parameter.data_ptr() == own.data_ptr():
+                parameter.data = parameter.data.clone()
+            parameter.requires_grad_(own.requires_grad)
+        for name, buffer in list(module.named_buffers()):
+            if buffer is getattr(self, name):
+                setattr(module, name, buffer.clone())
         return module.train(self.training)
 
     def _field(self) -> Field:
