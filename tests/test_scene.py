@@ -10,7 +10,7 @@ from PIL import Image
 from lightkiln.camera import orbit
 from lightkiln.images import write_image
 from lightkiln.layouts import load_scene
-from lightkiln.scene import Scene
+from lightkiln.scene import Points, Scene
 
 POSE = [[1, 0, 0, 1], [0, 1, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1]]
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 4), np.uint8)
@@ -109,7 +109,8 @@ def test_a_bad_file_is_named(text, cause, tmp_path):
 
 
 def test_an_unknown_layout_says_what_was_looked_for(tmp_path):
-    with pytest.raises(ValueError, match=r"looked for .*transforms_train\.json"):
+    layouts = r"transforms_train\.json.*nerfstudio.*COLMAP.*NSVF.*LLFF.*photos"
+    with pytest.raises(ValueError, match=f"looked for {layouts}"):
         load_scene(tmp_path)
     with pytest.raises(FileNotFoundError, match="absent"):
         load_scene(tmp_path / "absent")
@@ -131,6 +132,18 @@ def test_a_scene_is_built_from_arrays():
         ({"images": [PIXELS, PIXELS * 1.0]}, r"images\[1\] must lie in \[0, 1\]"),
         ({"images": [PIXELS, PIXELS.astype(int)]}, r"images\[1\] must be uint8"),
         ({"cameras": [CAMERAS[0], POSE]}, r"cameras\[1\] must be a Camera"),
+        ({"masks": [None]}, "masks must have one entry per camera"),
+        ({"masks": [None, OPAQUE]}, r"masks\[1\] must be bool"),
+        ({"masks": [None, OPAQUE.T > 0]}, r"masks\[1\] must be \[6, 8\] .* got \[8, 6\]"),
+        ({"points": np.zeros((2, 3))}, "points must be Points"),
+        ({"points": Points(np.zeros(3), PIXELS[0, 0, :3])}, r"positions must be \[N, 3\]"),
+        ({"points": Points([[0, 0, math.nan]], PIXELS[0, :1, :3])}, "positions must be finite"),
+        ({"points": Points(np.zeros((2, 3)), np.ones((2, 3)))}, r"colors must be uint8 \[2, 3\]"),
+        ({"near": 0}, "near must be positive"),
+        ({"near": math.nan}, "near must be finite"),
+        ({"box": [0, 1]}, r"box must be \[2, 3\]"),
+        ({"box": [[0, 0, 0], [1, 0, 1]]}, "box must be a lower and a higher"),
+        ({"files": ["a.png"]}, "files must have one entry per camera"),
     ],
 )
 def test_bad_arrays_are_named(changes, message):

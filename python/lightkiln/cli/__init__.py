@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from lightkiln.cli import demo, measure, spheres, system, textures, upscaler, voxels
+from lightkiln.cli import demo, measure, poses, spheres, system, textures, upscaler, voxels
 
 app = typer.Typer(
     help="Neural rendering kernels in C and CUDA.",
@@ -16,6 +16,7 @@ app.command()(demo.demo)
 app.command()(system.info)
 app.command()(measure.compare)
 app.command()(measure.bench)
+app.command()(poses.poses)
 app.add_typer(textures.app, name="textures")
 app.add_typer(spheres.app, name="spheres")
 app.add_typer(voxels.app, name="voxels")

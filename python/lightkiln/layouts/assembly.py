@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lightkiln.images import Header, read_header
@@ -46,9 +47,9 @@ def assemble(
             f"images of up to {longest} pixels are reduced by {factor}, to {LONGEST_SIDE} or "
             "less; set downscale for another size"
         )
-    finder = Finder()
+    view_of = partial(decode, downscale=factor, finder=Finder())
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        views = list(pool.map(lambda *both: decode(*both, factor, finder), shots, headers))
+        views = list(pool.map(view_of, shots, headers))
     names = [_relative(shot.file, capture) for shot in shots]
     with blaming(path):
         scene = Scene(

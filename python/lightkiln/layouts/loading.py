@@ -5,13 +5,13 @@ from pathlib import Path
 
 from lightkiln.arguments import integer, number
 from lightkiln.images import MAX_SIDE
-from lightkiln.layouts import blender, transforms
+from lightkiln.layouts import blender, colmap, llff, nsvf, photos, transforms
 from lightkiln.layouts.assembly import assemble
 from lightkiln.layouts.finder import Finder
 from lightkiln.scene import Scene
 
 # In order of precedence. Each has `read`, which gives None for another layout, and `LOOKED_FOR`.
-_LAYOUTS = (blender, transforms)
+_LAYOUTS = (blender, transforms, colmap, nsvf, llff, photos)
 
 
 def load_scene(

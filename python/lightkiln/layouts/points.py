@@ -9,6 +9,7 @@ from lightkiln.scene import Points
 
 _POSITION, _COLOR = ("x", "y", "z"), ("red", "green", "blue")
 _GREY = 128
+_DAMAGE = (LookupError, TypeError, ValueError, OverflowError, MemoryError)
 
 
 def read_points(file: Path) -> Points | None:
@@ -22,7 +23,7 @@ def read_points(file: Path) -> Points | None:
             colors = np.full(positions.shape, _GREY)
             if set(_COLOR) <= set(rows.dtype.names):
                 colors = np.stack([rows[name] for name in _COLOR], 1)
-        except (plyfile.PlyParseError, LookupError, TypeError, OverflowError, MemoryError) as error:
+        except (plyfile.PlyParseError, *_DAMAGE) as error:
             raise ValueError(f"it is not a whole PLY file of vertices ({error})") from error
     kept = np.isfinite(positions).all(axis=1) & np.isfinite(colors).all(axis=1)
     if not kept.any():
