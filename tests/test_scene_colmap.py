@@ -73,7 +73,7 @@ def test_an_old_model_from_windows_loads_without_points_and_with_resized_images(
     write_model(tmp_path / "Sparse", form="text")
     for file in list((tmp_path / "Sparse").iterdir()):
         if file.stem in ("cameras", "images"):
-            text = file.read_text()
+            text = file.read_text().rstrip()
             file.with_name(file.name.upper()).write_text(text, "utf-8-sig", newline="\r\n")
         file.unlink()
     put_images(tmp_path / "images", size=(12, 8))
@@ -121,6 +121,27 @@ def test_a_truncated_model_is_refused_quietly(name, kept, tmp_path, capfd):
     with pytest.raises(ValueError, match="truncated or damaged"):
         load_scene(tmp_path)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_name_in_a_text_model_may_have_spaces(tmp_path):
+    (tmp_path / "cameras.txt").write_text("1 SIMPLE_PINHOLE 24 16 25 12 8\n")
+    (tmp_path / "images.txt").write_text("1 0.707 0.707 0 0 1 2 3 1 a b.png\n")
+    put_image(tmp_path / "a b.png", picture(0))
+    assert load_scene(tmp_path).names == ("a b",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1 0 0 0 0 1 2 3 1 a.png\n\n", "a.png is not a unit quaternion"),
+        ("1 1 0 0 0 1 2 3 1 a.png\n2 1 0 0 0 1 2 3 1 b.png\n", "b.png lacks its line of points"),
+    ],
+)
+def test_a_damaged_text_model_is_refused(text, cause, tmp_path):
+    (tmp_path / "cameras.txt").write_text("1 SIMPLE_PINHOLE 24 16 25 12 8\n")
+    (tmp_path / "images.txt").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        load_scene(tmp_path)
 
 
 def test_the_extra_is_named_if_absent(tmp_path, monkeypatch):

@@ -47,7 +47,8 @@ def read_model(folder: Path, files: dict[str, Path], suffix: str) -> Model:
             if not file.is_file():
                 raise ValueError(f"{file.name} is not a file")
             if suffix == ".txt":
-                (staged / name).write_text(file.read_text("utf-8-sig"), "utf-8")
+                # COLMAP drops a last image whose empty line of points was trimmed away.
+                (staged / name).write_text(file.read_text("utf-8-sig") + "\n\n", "utf-8")
             elif file.stat().st_size < _COUNT_BYTES:
                 raise ValueError(f"the COLMAP model is truncated or damaged ({name} ends early)")
             else:

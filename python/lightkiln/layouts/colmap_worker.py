@@ -6,16 +6,20 @@ leaves model.json and points.npz there, or else error.txt.
 """
 
 import json
+import re
 import resource
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+# An identifier, a pose, a camera, and a name that ends with a suffix.
+_IMAGE_LINE = re.compile(r"\s*([0-9]+)\s+(?:\S+\s+){8}(.*\.[A-Za-z]+)\s*")
 _SEED = 0
+_QUATERNION_TOLERANCE = 1e-2  # text models may keep few digits
 _FEATURE_SIDE = 1600
 _MOST_EXTRACTORS = 8  # each holds a pyramid of its image
 _MOST_FOR_ALL_PAIRS = 150
@@ -36,6 +40,8 @@ def read(colmap: Any, scratch: Path) -> Any:
         for file in files:
             if file.stat().st_size < (scratch / file.name).stat().st_size:
                 raise ValueError(f"{file.name} ends early")
+    else:
+        _check_listed_images(model, scratch / "model/images.txt")
     return model
 
 
@@ -68,7 +74,23 @@ def pose(colmap: Any, scratch: Path, folder: str, names: list[str], threads: int
     )
     options = {"num_threads": threads, "random_seed": _SEED}
     models = colmap.incremental_mapping(database, folder, scratch / "sparse", options).values()
-    return max(models, key=lambda model: model.num_reg_images(), default=colmap.Reconstruction())
+    model = max(models, key=lambda model: model.num_reg_images(), default=colmap.Reconstruction())
+    # Mapping holds principal points in the middle, as they are ill determined until the end.
+    uses = Counter(image.camera_id for image in model.images.values() if image.has_pose)
+    if min(uses.values(), default=0) >= _FEWEST_FOR_FULL_LENS:
+        adjustment = colmap.BundleAdjustmentOptions(refine_principal_point=True)
+        adjustment.ceres.solver_options.num_threads = threads
+        colmap.bundle_adjustment(model, adjustment)
+    return model
+
+
+def _check_listed_images(model: Any, file: Path) -> None:
+    """COLMAP cuts a name at its first space, and may take an image's line for another's points."""
+    for line in file.read_text("utf-8").splitlines():
+        if match := _IMAGE_LINE.fullmatch(line):
+            if not model.exists_image(int(match[1])):
+                raise ValueError(f"the image before {match[2]} lacks its line of points")
+            model.image(int(match[1])).name = match[2]
 
 
 def _limit(kind: int, most: int) -> None:
@@ -76,11 +98,19 @@ def _limit(kind: int, most: int) -> None:
     resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(most, soft), hard))
 
 
+def _camera_to_world(image: Any) -> Any:
+    pose = image.cam_from_world()
+    if not abs(pose.rotation.norm() - 1) < _QUATERNION_TOLERANCE:
+        raise ValueError(f"the rotation of {image.name} is not a unit quaternion")
+    pose.rotation.normalize()
+    return pose.inverse().matrix().tolist()
+
+
 def _export(model: Any, scratch: Path) -> None:
     images = [
         {
             "name": image.name,
-            "pose": image.cam_from_world().inverse().matrix().tolist(),
+            "pose": _camera_to_world(image),
             "model": image.camera.model.name,
             "size": [image.camera.width, image.camera.height],
             "parameters": dict(
