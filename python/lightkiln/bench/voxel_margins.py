@@ -22,6 +22,7 @@ from lightkiln.reference.voxels.ndc import warp
 
 # A position is a few float32 roundings, of 6e-8 each, of the largest length that went into it.
 _ROUNDING = 4e-7
+_ALPHA_ROUNDING = 2**-25
 _COLOR_SLOPE = 4  # a voxel, for harmonics of about 1
 
 
@@ -102,7 +103,9 @@ def _clear_of_spheres(
 
         slopes = coordinate_gradient(table, cells, np.tile([0.0, 0, 0, 1], (len(ray), 1)))
         on_threshold = abs(values[:, 3]) < slack * abs(slopes).sum(axis=1)
-        on_stop = abs(crossing.after - options.stop_thresh) < slack * options.stop_thresh
+        # The light that leaves the grid is known from a float32 alpha.
+        stop_slack = slack * options.stop_thresh + _ALPHA_ROUNDING * crossing.after / light[ray]
+        on_stop = abs(crossing.after - options.stop_thresh) < stop_slack
         on_clamp = abs(0.5 + CONSTANT * values[:, :3]).min(axis=1) < _COLOR_SLOPE * slack
         clear[ray[on_face | on_threshold | on_stop | on_clamp]] = False
     return clear

@@ -103,6 +103,7 @@ class Recipe:
     records: room for a step's visits of rays to voxels, of 32 bytes each.
     layers: of an unbounded scene's background; 0 for none.
     clearance: what a camera sees within this share of its distance to the box's centre is empty.
+    witnesses: so is what lies between the cameras and that centre in fewer views than this.
     opaque: train alpha even if no pixel is transparent, so that the grid hides the plain colour.
     refine_poses, refine_exposure: as in `fit`.
     """
@@ -127,6 +128,7 @@ class Recipe:
     records: int = 2**23
     layers: int = 0
     clearance: float = 0.0
+    witnesses: int = 0
     opaque: bool = False
     refine_poses: bool = False
     refine_exposure: bool = False

@@ -15,6 +15,8 @@ from lightkiln.voxels.lattice import Lattice, cubic_lattice
 from lightkiln.voxels.options import Frame, Options, Triple
 from lightkiln.voxels.recipe import Recipe
 
+_PROBES = 40  # along the box, at which the cameras' coverage is found
+
 
 def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, device: int) -> Grid:
     """A thin grey fog, in front of `color`."""
@@ -24,8 +26,8 @@ def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, devi
     if recipe.ball and not domain.tight:
         x, y, z = ((2 * np.arange(side, dtype=FLOAT) / side - 1) ** 2 for side in lattice.shape)
         inside = x[:, None, None] + y[:, None] + z <= (1 + math.sqrt(3) / max(lattice.shape)) ** 2
-    if recipe.clearance and domain.kind != "forward":
-        _clear_before_cameras(inside, lattice, views, recipe.clearance)
+    if (recipe.clearance or recipe.witnesses) and domain.kind != "forward":
+        inside &= ~_before_cameras(lattice, views, recipe)
     links = np.full(lattice.shape, -1, INT)
     rows = int(np.count_nonzero(inside))
     links[inside] = np.arange(rows, dtype=INT)
@@ -45,21 +47,25 @@ def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, devi
     return Grid(upload(links, device), density, sh, *lattice[1:], options, background)
 
 
-def _clear_before_cameras(
-    inside: NDArray[np.bool_], lattice: Lattice, views: Scene, share: float
-) -> None:
-    """A speck just before a camera is in no other view, and would learn that one image."""
-    voxel = 2 * lattice.radius[0] / lattice.shape[0]
-    first = np.subtract(lattice.center, lattice.radius) + voxel / 2
-    for camera in views.cameras:
-        eye = camera.camera_to_world[:3, 3]
-        reach = share * np.linalg.norm(eye - lattice.center)
-        low, high = (np.ceil((eye + each - first) / voxel) for each in (-reach, reach))
-        low, high = (each.clip(0, lattice.shape).astype(int) for each in (low, high))
-        window = tuple(map(slice, low, high))
-        points = first + voxel * np.moveaxis(np.mgrid[window], 0, -1)
-        near = np.linalg.norm(points - eye, axis=-1) < reach
-        inside[window] &= ~(near & project(camera, points)[1])
+def _before_cameras(lattice: Lattice, views: Scene, recipe: Recipe) -> NDArray[np.bool_]:
+    """Where a floater could grow: near a camera and in few other views, so that it can copy one
+    image without spoiling any."""
+    stride = -(-max(lattice.shape) // _PROBES)
+    probes = np.mgrid[tuple(slice(0, side, stride) for side in lattice.shape)] + stride / 2
+    points = (2 * np.moveaxis(probes, 0, -1) / lattice.shape - 1) * lattice.radius + lattice.center
+    eyes = [camera.camera_to_world[:3, 3] for camera in views.cameras]
+    reach = np.median(np.linalg.norm(np.subtract(eyes, lattice.center), axis=1))
+    witnesses, near, cleared = (np.zeros(points.shape[:3], each) for each in (int, bool, bool))
+    for camera, eye in zip(views.cameras, eyes, strict=True):
+        seen, distance = project(camera, points)[1], np.linalg.norm(points - eye, axis=-1)
+        witnesses += seen
+        near |= distance < NEAR * reach
+        cleared |= (seen | BALL) & (distance < recipe.clearance * reach)
+    cleared |= near & (witnesses < min(recipe.witnesses, len(views) // 4))
+    return cleared[np.ix_(*(np.arange(side) // stride for side in lattice.shape))]
+
+
+NEAR, BALL = 0.8, False
 
 
 def _first_background(recipe: Recipe, frame: Frame | None, unit: float, device: int) -> Background:
