@@ -23,6 +23,7 @@ _Floats = NDArray[np.float64]
 _DAMPING = 1e-3  # of the mean curvature; holds still what the images leave undecided
 _LARGEST_TURN = 0.01  # radians in a step, or the same share of the distance to the scene
 _LARGEST_GAIN = 8.0
+PD, GD = 0.03, 0.1
 _DARKEST, _BRIGHTEST = 4, 251  # bytes beyond which a pixel may have been clipped
 
 
@@ -77,16 +78,16 @@ def refine(
         usable = inside & (alpha == 1) & counted[..., None]
         # The added one holds still a view that has few such pixels.
         ratios = ((photo * usable).sum(axis=1) + 1) / ((color * usable).sum(axis=1) + 1)
-        logs = np.log(gains) + gain_rate * np.log(ratios)
+        logs = np.log(gains) + gain_rate * (np.log(ratios) - GD * np.log(gains))
         gains = np.exp(logs - logs.mean(axis=0)).clip(1 / _LARGEST_GAIN, _LARGEST_GAIN)
     if pose_rate:
         errors = color - photo * alpha - np.array(grid.options.background, FLOAT) * (1 - alpha)
         distance = _typical_depth(seen, max(grid.radius))
         slopes = _pose_slopes(field, lines, seen, directions, distance) * counted[..., None, None]
-        steps = pose_rate * _solve(
-            slopes.reshape(len(views), -1, 6), errors.reshape(len(views), -1)
-        )
-        poses = _without_drift(_stepped(known.poses, steps, distance), views, distance)
+        steps = _solve(slopes.reshape(len(views), -1, 6), errors.reshape(len(views), -1))
+        given = packed_cameras(views)[:, :12].reshape(-1, 3, 4)
+        steps -= PD * _moves(given, known.poses, distance)
+        poses = _without_drift(given, _stepped(known.poses, pose_rate * steps, distance), distance)
     return replace(known, gains=gains) if poses is None else Calibration.of(views, poses, gains)
 
 
@@ -148,16 +149,19 @@ def _stepped(poses: _Floats, steps: _Floats, distance: float) -> _Floats:
     )
 
 
-def _without_drift(poses: _Floats, views: Scene, distance: float) -> _Floats:
-    """Take out whatever turn, shift and growth all have in common. The images cannot tell those,
-    and held-out cameras would be left behind by them."""
-    given = packed_cameras(views)[:, :12].reshape(-1, 3, 4)
+def _moves(given: _Floats, poses: _Floats, distance: float) -> _Floats:
+    """The steps that lead from `given` to `poses`, to first order."""
     turns = poses[..., :3] @ np.linalg.inv(given[..., :3])
     twice = turns - turns.transpose(0, 2, 1)
-    moves = np.hstack([twice[:, (2, 0, 1), (1, 2, 0)] / 2, (poses - given)[..., 3] / distance])
+    return np.hstack([twice[:, (2, 0, 1), (1, 2, 0)] / 2, (poses - given)[..., 3] / distance])
+
+
+def _without_drift(given: _Floats, poses: _Floats, distance: float) -> _Floats:
+    """Take out whatever turn, shift and growth all have in common. The images cannot tell those,
+    and held-out cameras would be left behind by them."""
     arms = (given[..., 3] - given[..., 3].mean(axis=0)) / distance
     modes = np.zeros((len(poses), 6, 7))
     modes[:, :3, :3] = modes[:, 3:, 3:6] = np.eye(3)
     modes[:, 3:, :3], modes[:, 3:, 6] = -_cross_matrices(arms), arms
-    common = np.linalg.lstsq(modes.reshape(-1, 7), moves.ravel())[0]
+    common = np.linalg.lstsq(modes.reshape(-1, 7), _moves(given, poses, distance).ravel())[0]
     return _stepped(poses, -modes @ common, distance)

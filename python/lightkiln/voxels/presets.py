@@ -56,14 +56,26 @@ _LEVELS = (
 )
 _FEWEST_RAYS, _SHORTEST_SIDE = 2048, 16
 _RECORDS_PER_RAY = 48
+_FEWEST_RECORDS = 2**20
+
+# Photographs differ from lego: every ray meets something, and each surface is in fewer views.
+# These were chosen on held-out training views of fox, and of the benchmark's rendered captures.
+_CAPTURE_RAYS = {"unbounded": 0.5, "forward": 0.15}  # a factor, like the next
+_CAPTURE_EPSILON = {"unbounded": 1, "forward": 4}
+_CAPTURE_VARIATION = ((10, 3), (10, 3), (10, 3), (10, 12), (10, 12))
+# Spread would freeze the first stage's fog into a shell before the cameras.
+_CAPTURE_SPREAD = (0, 0.001, 0.003, 0.003, 0.003)
+_CAPTURE_RECORDS_PER_RAY = 128
 
 
 def default_sizes(pixels: int, kind: Kind, *, on_cpu: bool) -> dict[str, int]:
     """Arguments of `default_recipe` for images whose longest side is `pixels`."""
-    resolution = max(round(0.72 * pixels), min(pixels, 128), 32)
+    share, most = {"bounded": (0.72, 640), "unbounded": (0.6, 640), "forward": (1, 1024)}[kind]
+    least = min(pixels if kind == "bounded" else 3 * pixels // 2, 128)
+    resolution = max(round(share * pixels), least, 32)
     if on_cpu:
-        return {"resolution": min(resolution, 160), "steps": 4000}
-    return {"resolution": min(resolution, 640)}
+        return {"resolution": min(resolution, most // 4), "steps": 4000 if kind == "bounded" else 2000}
+    return {"resolution": min(resolution, most), "steps": 8000 if kind == "bounded" else 5000}
 
 
 def default_recipe(resolution: int = 576, steps: int = 8000, kind: Kind = "bounded") -> Recipe:
@@ -72,7 +84,44 @@ def default_recipe(resolution: int = 576, steps: int = 8000, kind: Kind = "bound
     recipe = _bounded_recipe(resolution, steps)
     if kind == "bounded":
         return recipe
-    return replace(recipe, layers=16 * (kind == "unbounded"), opaque=kind == "forward")
+    stages = [_capture_stage(stage, number, kind) for number, stage in enumerate(recipe.stages)]
+    recipe = replace(
+        recipe,
+        stages=tuple(stages),
+        band_decay=(0, 0.004, 0.008),
+        slices=32,
+        records=max(_FEWEST_RECORDS, _CAPTURE_RECORDS_PER_RAY * stages[-1].rays),
+        witnesses=6,
+    )
+    if kind == "forward":
+        return replace(recipe, opaque=True, alpha_weight=0.02)
+    return replace(recipe, clearance=0.3, layers=32 if resolution > 256 else 16)
+
+
+def _capture_stage(stage: Stage, number: int, kind: Kind) -> Stage:
+    of_density, of_color = _CAPTURE_VARIATION[number]
+    stage = replace(
+        stage,
+        rays=max(int(_CAPTURE_RAYS[kind] * stage.rays), _FEWEST_RAYS),
+        density_variation=of_density * stage.density_variation,
+        color_variation=of_color * stage.color_variation,
+        density_epsilon=_CAPTURE_EPSILON[kind] * stage.density_epsilon,
+        color_epsilon=_CAPTURE_EPSILON[kind] * stage.color_epsilon,
+        dilations=1,
+        spread=_CAPTURE_SPREAD[number],
+    )
+    if kind == "forward":
+        return replace(stage, fullness=0.25, max_rows=stage.max_rows // 3)
+    last = number == len(_LEVELS) - 1
+    return replace(
+        stage,
+        background_resolution=stage.resolution,
+        background_density_rate=(0.4, 0.02 if last else 0.2),
+        background_color_rate=(0.06, 0.003 if last else 0.03),
+        background_variation=(2e-4, 2e-4),
+        background_epsilon=1e-9 * (256 / stage.resolution) ** 2,
+        background_keep=0.3,
+    )
 
 
 def _bounded_recipe(resolution: int, steps: int) -> Recipe:
@@ -113,7 +162,7 @@ def _bounded_recipe(resolution: int, steps: int) -> Recipe:
         band_decay=(0, 0.02, 0.04),
         slices=128,
         round_steps=32,
-        records=max(2**20, _RECORDS_PER_RAY * stages[-1].rays),
+        records=max(_FEWEST_RECORDS, _RECORDS_PER_RAY * stages[-1].rays),
     )
 
 

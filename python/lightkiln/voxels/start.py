@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln.framing import packed_cameras
 from lightkiln.projection import project
 from lightkiln.scene import Scene
 from lightkiln.tensors import FLOAT, INT, upload, zeros
@@ -16,6 +17,8 @@ from lightkiln.voxels.options import Frame, Options, Triple
 from lightkiln.voxels.recipe import Recipe
 
 _PROBES = 40  # along the box, at which the cameras' coverage is found
+_NEAR = 0.7  # of the way from a camera to the box's centre
+_WITNESS_SHARE = 1 / 6  # of the views, which is the most that are asked for
 
 
 def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, device: int) -> Grid:
@@ -26,8 +29,8 @@ def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, devi
     if recipe.ball and not domain.tight:
         x, y, z = ((2 * np.arange(side, dtype=FLOAT) / side - 1) ** 2 for side in lattice.shape)
         inside = x[:, None, None] + y[:, None] + z <= (1 + math.sqrt(3) / max(lattice.shape)) ** 2
-    if (recipe.clearance or recipe.witnesses) and domain.kind != "forward":
-        inside &= ~_before_cameras(lattice, views, recipe)
+    if recipe.clearance or recipe.witnesses:
+        inside &= ~_before_cameras(lattice, views, domain, recipe)
     links = np.full(lattice.shape, -1, INT)
     rows = int(np.count_nonzero(inside))
     links[inside] = np.arange(rows, dtype=INT)
@@ -47,25 +50,30 @@ def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, devi
     return Grid(upload(links, device), density, sh, *lattice[1:], options, background)
 
 
-def _before_cameras(lattice: Lattice, views: Scene, recipe: Recipe) -> NDArray[np.bool_]:
+def _before_cameras(
+    lattice: Lattice, views: Scene, domain: Domain, recipe: Recipe
+) -> NDArray[np.bool_]:
     """Where a floater could grow: near a camera and in few other views, so that it can copy one
     image without spoiling any."""
     stride = -(-max(lattice.shape) // _PROBES)
     probes = np.mgrid[tuple(slice(0, side, stride) for side in lattice.shape)] + stride / 2
     points = (2 * np.moveaxis(probes, 0, -1) / lattice.shape - 1) * lattice.radius + lattice.center
-    eyes = [camera.camera_to_world[:3, 3] for camera in views.cameras]
-    reach = np.median(np.linalg.norm(np.subtract(eyes, lattice.center), axis=1))
     witnesses, near, cleared = (np.zeros(points.shape[:3], each) for each in (int, bool, bool))
-    for camera, eye in zip(views.cameras, eyes, strict=True):
-        seen, distance = project(camera, points)[1], np.linalg.norm(points - eye, axis=-1)
+    if domain.ndc and domain.frame:
+        near, depths = points[..., 2] < 0, 2 / (1 - np.minimum(points[..., 2:], 0))
+        placed = np.concatenate([points[..., :2] / domain.ndc * depths, depths], axis=-1)
+        points, reach = domain.frame.origin + placed @ np.array(domain.frame.axes), 0.0
+    else:
+        eyes = packed_cameras(views)[:, 3:12:4]
+        reach = float(np.median(np.linalg.norm(eyes - lattice.center, axis=1)))
+    for camera in views.cameras:
+        seen = project(camera, points)[1]
+        distances = np.linalg.norm(points - camera.camera_to_world[:3, 3], axis=-1)
         witnesses += seen
-        near |= distance < NEAR * reach
-        cleared |= (seen | BALL) & (distance < recipe.clearance * reach)
-    cleared |= near & (witnesses < min(recipe.witnesses, len(views) // 4))
+        near |= distances < _NEAR * reach
+        cleared |= seen & (distances < recipe.clearance * reach)
+    cleared |= near & (witnesses < min(recipe.witnesses, _WITNESS_SHARE * len(views)))
     return cleared[np.ix_(*(np.arange(side) // stride for side in lattice.shape))]
-
-
-NEAR, BALL = 0.8, False
 
 
 def _first_background(recipe: Recipe, frame: Frame | None, unit: float, device: int) -> Background:
