@@ -114,7 +114,7 @@ def raising(error):
 
 
 def test_alone_it_lists_its_commands(succeeds):
-    assert "Fit a grid to posed images" in "".join(succeeds())
+    assert "Fit a grid to photos" in "".join(succeeds())
 
 
 @pytest.mark.parametrize("name", ["balls.lkv", "balls.npz"])
@@ -378,7 +378,7 @@ def test_bad_poses_are_named(refuses, folder):
     file = folder / "transforms_train.json"
     document = json.loads(file.read_text())
     file.write_text(json.dumps(document | {"frames": document["frames"][:1]}))
-    refuses("fit {f} -o {f}/out.lkv", "pass --center and --radius")
+    refuses("fit {f} -o {f}/out.lkv", "too few images")
     document["frames"][3]["transform_matrix"][0][3] = float("nan")
     file.write_text(json.dumps(document))
     refuses("fit {f} -o {f}/out.lkv", "frame 3 ('train/0003'): camera_to_world must be finite")

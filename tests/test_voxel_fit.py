@@ -267,7 +267,7 @@ def test_a_corrupt_checkpoint_is_named(device, interrupted, request):
     [
         ({"scene": balls().test}, "no training views"),
         ({"scene": "lego"}, "scene must be a Scene"),
-        ({"scene": lk.Scene(balls().cameras[:1], balls().images[:1])}, "center= and radius="),
+        ({"scene": lk.Scene(balls().cameras[:1], balls().images[:1])}, "too few images"),
         ({"resolution": 1}, "resolution must be"),
         ({"resolution": 1291}, "resolution must be"),
         ({"steps": 0}, "steps must be"),
@@ -443,7 +443,9 @@ def test_the_svox2_recipe_has_the_schedule_of_svox2():
         (256, 38_400, 5000),
         (512, 89_600, 5000),
     ]
-    found = np.vstack([recipe.schedule(0, 0, 38_400, 1), recipe.schedule(1, 38_400, 89_600, 1)])
+    found = np.vstack(
+        [recipe.schedule(0, 0, 38_400, (1, 1)), recipe.schedule(1, 38_400, 89_600, (1, 1))]
+    )[:, :4]
     warmup = 0.01 + 0.99 * np.sin(np.pi / 2 * np.minimum(k / 15_000, 1))
     density = 30 * (0.05 / 30) ** (k / 250_000) * warmup
     color = 0.01 * (5e-6 / 0.01) ** (k / 250_000)

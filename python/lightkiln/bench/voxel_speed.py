@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lightkiln import voxels
+from lightkiln.bench import voxel_speed_captures as captures
 from lightkiln.bench.results import Figure
 from lightkiln.bench.voxel_speed_cpu import cpu_ratios
 from lightkiln.bench.voxel_speed_grids import grid_kernels
@@ -18,14 +19,21 @@ from lightkiln.scene import Scene
 def figures(device: str, data: Path) -> Iterator[Figure]:
     on_cpu = device_number(device) == CPU
     yield from cpu_ratios() if on_cpu else grid_kernels(device)
-    folder = data / "data" / ("lego_100" if on_cpu else "lego")
-    if not folder.is_dir():
-        warnings.warn(
-            f"{folder} is missing, so fitting is not measured; set LIGHTKILN_DATA", stacklevel=2
-        )
-        return
-    scene = load_scene(folder)
-    yield from cpu_training(scene) if on_cpu else training(scene, device)
+    if lego := _scene(data / "data" / ("lego_100" if on_cpu else "lego")):
+        yield from cpu_training(lego) if on_cpu else training(lego, device)
+    if not on_cpu:
+        if lego:
+            yield from captures.refined_poses(lego, device)
+        if fox := _scene(data / "data" / "fox"):
+            yield from captures.fox(fox, device)
+        yield from captures.rendered_captures(device)
+
+
+def _scene(folder: Path) -> Scene | None:
+    if folder.is_dir():
+        return load_scene(folder)
+    warnings.warn(f"{folder} is missing, so it is not fitted; set LIGHTKILN_DATA", stacklevel=3)
+    return None
 
 
 def cpu_training(scene: Scene) -> Iterator[Figure]:

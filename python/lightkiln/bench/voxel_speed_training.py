@@ -73,9 +73,18 @@ class Fit:
     psnr: float
     history: list[tuple[float, float]]  # (seconds, dB) of each evaluation, and of the result
 
+    def first_to(self, good: float) -> tuple[float, float, str]:
+        """The seconds and score of the first evaluation that good, or else the last, and a note."""
+        first = next((at for at, (_, score) in enumerate(self.history) if score >= good), -1)
+        (seconds, score), before = self.history[first], self.history[:first][-1:]
+        note = f"{score:.2f} dB" + "".join(f"; {db:.2f} dB at {s:.1f} s" for s, db in before)
+        return seconds, score, note
 
-def timed_fit(scene: Scene, device: str, judge: Judge, interval: float = 1.0) -> Fit:
-    """Evaluates after each `interval` seconds of training, until a score is good."""
+
+def timed_fit(
+    scene: Scene, device: str, judge: Judge, good: float = _GOOD_DB, interval: float = 1.0
+) -> Fit:
+    """Evaluates after each `interval` seconds of training, until a score is `good`."""
     history: list[tuple[float, float]] = []
     excluded = 0.0
 
@@ -83,7 +92,7 @@ def timed_fit(scene: Scene, device: str, judge: Judge, interval: float = 1.0) ->
         nonlocal excluded
         paused = time.perf_counter()  # a report follows a readback, so the GPU is idle
         seconds, (last, score) = paused - start - excluded, history[-1] if history else (0, 0)
-        if now.snapshot and score < _GOOD_DB and seconds >= last + interval:
+        if now.snapshot and score < good and seconds >= last + interval:
             history.append((seconds, judge.psnr(now.snapshot())))
             excluded += time.perf_counter() - paused
 
@@ -105,14 +114,14 @@ def training(scene: Scene, device: str, *, memory: bool = True) -> Iterator[Figu
     yield from file_size(fit.grid, judge)
     if memory:
         del fit
-        yield from peak_memory(scene, device)
+        yield _figure("memory_gb", peak_gigabytes(scene, device), "with the images and resampling")
 
 
 def _figure(name: str, value: float, note: str = "") -> Figure:
     return Figure(f"voxels.{name}", value, _ORIGINAL[name], note=note)
 
 
-def _only_if(condition: bool, figure: Figure) -> Iterator[Figure]:
+def only_if(condition: bool, figure: Figure) -> Iterator[Figure]:
     if condition:
         yield figure
     else:
@@ -124,12 +133,10 @@ def quality(fit: Fit, judge: Judge) -> Iterator[Figure]:
     sides, rows = "x".join(map(str, fit.grid.shape)), fit.grid.density.shape[0]
     yield _figure("fit_s", fit.seconds, f"{sides}, {rows:,} rows")
     note = f"{len(judge.cameras)} test views, on white, after {fit.seconds:.1f} s"
-    yield from _only_if(fit.seconds <= _FIT_SECONDS, _figure("lego_db", fit.psnr, note))
+    yield from only_if(fit.seconds <= _FIT_SECONDS, _figure("lego_db", fit.psnr, note))
     yield _figure("lego_ssim", judge.ssim(fit.grid))
-    first = next((at for at, (_, score) in enumerate(fit.history) if score >= _GOOD_DB), -1)
-    (seconds, score), before = fit.history[first], fit.history[:first][-1:]
-    note = f"{score:.2f} dB" + "".join(f"; {db:.2f} dB at {s:.1f} s" for s, db in before)
-    yield from _only_if(score >= _GOOD_DB, _figure("to_34db_s", seconds, note))
+    seconds, score, note = fit.first_to(_GOOD_DB)
+    yield from only_if(score >= _GOOD_DB, _figure("to_34db_s", seconds, note))
 
 
 def frames(grid: Grid, judge: Judge) -> Iterator[Figure]:
@@ -146,7 +153,7 @@ def frames(grid: Grid, judge: Judge) -> Iterator[Figure]:
     lost = judge.psnr(grid, sigma_threshold=1e-8, stop_threshold=1e-7) - judge.psnr(grid)
     note = f"{min(times):.2f} to {max(times):.2f}; {lost:.3f} dB below the exact render"
     figure = _figure("frame_ms", statistics.median(times), note)
-    yield from _only_if(abs(lost) <= _FRAME_LOSS_DB, figure)
+    yield from only_if(abs(lost) <= _FRAME_LOSS_DB, figure)
 
 
 def random_rays(views: Scene, count: int, seed: int) -> tuple[Floats, Floats, Floats]:
@@ -194,10 +201,10 @@ def file_size(grid: Grid, judge: Judge) -> Iterator[Figure]:
         loaded, size = voxels.load(path, grid.device), path.stat().st_size
     lost = judge.psnr(grid) - judge.psnr(loaded)
     figure = _figure("file_mb", size / 1e6, f"it loses {lost:.3f} dB")
-    yield from _only_if(lost <= _FILE_LOSS_DB, figure)
+    yield from only_if(lost <= _FILE_LOSS_DB, figure)
 
 
-def peak_memory(scene: Scene, device: str) -> Iterator[Figure]:
+def peak_gigabytes(scene: Scene, device: str) -> float:
     """The most that a GPU holds during a fit, beyond what it held before. Resampling makes no
     reports, so a thread watches; that slows the fit, which is why it is not the timed one."""
     number, done = device_number(device), threading.Event()
@@ -215,4 +222,4 @@ def peak_memory(scene: Scene, device: str) -> Iterator[Figure]:
             voxels.fit(scene, device=device)
         finally:
             done.set()
-    yield _figure("memory_gb", (peak.result() - idle) / 1e9, "with the images and resampling")
+    return (peak.result() - idle) / 1e9

@@ -15,7 +15,7 @@ from lightkiln.cli.fitting import read_scene
 from lightkiln.images import MAX_SIDE
 from lightkiln.scene import Scene
 
-_FRAMES, _MOST_FRAMES, _SIZE = 60, 100_000, (800, 800)
+FRAMES, _MOST_FRAMES, SIZE = 60, 100_000, (800, 800)
 _NARROW_FOV = math.radians(40)  # across the shorter side of an orbit's frames
 _SCORE_FORMATS = {"psnr": "{:.2f} dB", "ssim": "{:.4f}"}
 ORBIT_MARGIN = 1.05  # an orbit shows a ball this much larger than the one that it frames
@@ -27,7 +27,7 @@ SceneOption = Annotated[
 ]
 Frames = Annotated[
     int | None,
-    typer.Option(min=1, max=_MOST_FRAMES, help=f"By default {_FRAMES}, or all of the scene's."),
+    typer.Option(min=1, max=_MOST_FRAMES, help=f"By default {FRAMES}, or all of the scene's."),
 ]
 Size = Annotated[
     str | None, typer.Option(metavar="WxH", help="By default 800x800, or the scene's.")
@@ -59,6 +59,10 @@ def refuse_scene_options(**options: object) -> None:
             raise ValueError(f"--{name.replace('_', '-')} is for a scene, so it needs --scene")
 
 
+def axis_vector(axis: Axis) -> NDArray[np.float64]:
+    return np.asarray(np.eye(3)["xyz".index(axis[-1])] * (-1 if axis.startswith("-") else 1))
+
+
 def orbit_distance(reach: float) -> float:
     return ORBIT_MARGIN * reach / math.sin(_NARROW_FOV / 2)
 
@@ -72,15 +76,15 @@ def orbit_around(
     elevation: float | None = None,
 ) -> list[Camera]:
     """Cameras that each show the whole of a ball of radius `reach`."""
-    size, up = size or _SIZE, up or "z"
+    size, up = size or SIZE, up or "z"
     fov = 2 * math.atan(math.tan(_NARROW_FOV / 2) * size[0] / min(size))
     return orbit(
         middle,
         orbit_distance(reach),
-        frames or _FRAMES,
+        frames or FRAMES,
         size=size,
         elevation_degrees=ELEVATION if elevation is None else elevation,
-        up=np.eye(3)["xyz".index(up[-1])] * (-1 if up.startswith("-") else 1),
+        up=axis_vector(up),
         fov_degrees=math.degrees(fov),
     )
 

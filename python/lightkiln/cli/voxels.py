@@ -1,9 +1,8 @@
 """`lightkiln voxels`"""
 
-import math
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,39 +17,40 @@ from lightkiln.cli import drawing
 from lightkiln.cli.common import (
     AsJson,
     Device,
-    load_quietly,
     parse_color,
     parse_numbers,
     print_json,
     resolve,
 )
 from lightkiln.cli.fitting import (
-    Background,
+    Downscale,
     ScenePath,
+    TestEvery,
     check_checkpoint,
     check_output,
     print_summary,
+    read_scene,
     saying_how_to_resume,
 )
+from lightkiln.cli.voxel_paths import path_for
 from lightkiln.devices import device_number
 from lightkiln.files import check_writable
-from lightkiln.framing import viewed_cube
 from lightkiln.images import write_image
-from lightkiln.layouts import load_scene
-from lightkiln.metrics import over_background, psnr, ssim
-from lightkiln.scene import Scene
+from lightkiln.layouts import save_cameras
+from lightkiln.metrics import score_view
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.voxels import Grid
 from lightkiln.voxels.checkpoint import FORMAT as CHECKPOINT
-from lightkiln.voxels.fitting import interrupts_deferred
-from lightkiln.voxels.memory import require_room
+from lightkiln.voxels.domain import Kind
+from lightkiln.voxels.fitting import interrupts_deferred, plan_fit
+from lightkiln.voxels.memory import peak_bytes, require_room
 from lightkiln.voxels.options import Triple, triple
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS
 from lightkiln.voxels.storage import DEFAULT_PRECISION
 
 app = typer.Typer(help="Sparse voxel radiance fields.")
 
-_RECIPES = {"default": voxels.default_recipe, "svox2": voxels.svox2_recipe}
+_KINDS = {"bounded": "a bounded", "unbounded": "an unbounded", "forward": "a forward-facing"}
 _FPS = 30.0
 _OTHER_VIDEOS = (".avi", ".m4v", ".mkv", ".mov", ".mpg")
 
@@ -75,7 +75,27 @@ def fit(
     recipe: Annotated[
         Literal["default", "svox2"], typer.Option(help="Ours, or the original's.")
     ] = "default",
-    background: Background = "1,1,1",
+    kind: Annotated[
+        Kind | None, typer.Option(help="Of scene. By default it follows from the views.")
+    ] = None,
+    downscale: Downscale = None,
+    test_every: TestEvery = None,
+    refine_poses: Annotated[
+        bool, typer.Option("--refine-poses", help="Also fit the training views' poses.")
+    ] = False,
+    refine_exposure: Annotated[
+        bool, typer.Option("--refine-exposure", help="Also fit a gain for each training view.")
+    ] = False,
+    cameras: Annotated[
+        Path | None,
+        typer.Option("--save-cameras", help="A new .json for the cameras, refined if they were."),
+    ] = None,
+    background: Annotated[
+        str | None,
+        typer.Option(
+            metavar="R,G,B", help="Behind everything, from 0 to 1. White if bounded, or else grey."
+        ),
+    ] = None,
     center: Annotated[
         str | None,
         typer.Option(metavar="X,Y,Z", help="Of the box. By default where the cameras look."),
@@ -102,29 +122,44 @@ def fit(
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a grid to posed images."""
-    device, backdrop = resolve(device), parse_color(background)
+    """Fit a grid to photos or posed images."""
+    device, backdrop = resolve(device), None if background is None else parse_color(background)
     middle, half = _parse_box(center, radius)
     integer(seed, "--seed", 0, 2**64 - 1)
     check_output(output, ".lkv")
     rounding = _rounding(precision, output)
+    if cameras is not None:
+        _check_camera_file(cameras, output)
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
     check_checkpoint(checkpoint, output, resume, CHECKPOINT)
 
     with saying_how_to_resume(checkpoint):
-        scene = load_quietly(load_scene, path)
-        if not resume:  # which follows the checkpoint's recipe, and has passed these checks
-            _check_and_announce(scene, resolution, steps, device, recipe, None in (middle, half))
+        scene, number = read_scene(path, downscale, test_every), device_number(device)
+        domain, plan = plan_fit(
+            scene, resolution, steps, number, kind, backdrop, middle, half, recipe
+        )
+        if domain.kind != "bounded" and output.suffix.lower() == ".npz":
+            raise ValueError(f"svox2's .npz cannot hold {_KINDS[domain.kind]} fit; write a .lkv")
+        if not resume:  # which follows the checkpoint's recipe
+            require_room(scene.train, plan, number)
+            print(
+                f"fitting {len(scene.train)} views on {device} as {_KINDS[domain.kind]} scene, in "
+                f"at most {peak_bytes(scene.train, plan) / 1e9:.2f} GB of memory",
+                file=sys.stderr,
+            )
         began = time.perf_counter()
         grid = voxels.fit(
             scene,
             resolution,
             steps,
             device,
+            kind=domain.kind,
             background=backdrop,
             center=middle,
             radius=half,
             recipe=recipe,
+            refine_poses=refine_poses,
+            refine_exposure=refine_exposure,
             seed=seed,
             deterministic=deterministic,
             progress=True,
@@ -137,11 +172,16 @@ def fit(
         grid.save(output, precision=rounding)
         checkpoint.unlink(missing_ok=True)
         print(f"saved {output}", file=sys.stderr)
+        if cameras is not None:
+            refined = iter((grid.calibration or scene.train).cameras)
+            pairs = zip(scene.cameras, scene.is_test, strict=True)
+            save_cameras(scene, cameras, [own if held else next(refined) for own, held in pairs])
 
     test = scene.test
     summary: dict[str, Any] = {
         "file": str(output),
         "device": device,
+        "kind": domain.kind,
         "shape": grid.shape,
         "voxels": grid.density.shape[0],
         "bytes": output.stat().st_size,
@@ -154,10 +194,11 @@ def fit(
     )
     if len(test):
         # The file is rounded, so that is what is measured. An .npz keeps no background.
+        color = grid.options.background
         del grid
-        saved = voxels.load(output, device).with_options(background=backdrop)
-        pairs = zip(_draw(saved, test.cameras), test.images, strict=True)
-        means = drawing.summarize_scores([_score(*pair, backdrop) for pair in pairs])
+        saved = voxels.load(output, device).with_options(background=color)
+        views = zip(_draw(saved, test.cameras), test.images, test.masks, strict=True)
+        means = drawing.summarize_scores([score_view(a, b, color, mask) for a, b, mask in views])
         summary |= {"psnr": means["psnr"], "ssim": means["ssim"]}
         line += "; {psnr:.2f} dB and SSIM {ssim:.4f} on {test_views} test views"
     print_summary(summary, line, as_json)
@@ -180,6 +221,15 @@ def render(
         float | None,
         typer.Option(help=f"Of the orbit, in degrees. By default {drawing.ELEVATION:g}."),
     ] = None,
+    arc: Annotated[
+        float | None,
+        typer.Option(min=1, max=360, help="Swing over so many degrees before an unbounded scene."),
+    ] = None,
+    downscale: Downscale = None,
+    test_every: TestEvery = None,
+    show: Annotated[
+        Literal["color", "depth"], typer.Option(help="Depth is grey, and brighter when nearer.")
+    ] = "color",
     fps: Annotated[float | None, typer.Option(help=f"Of a video. By default {_FPS:g}.")] = None,
     background: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="From 0 to 1, in place of the file's.")
@@ -191,33 +241,35 @@ def render(
     device, pixels = resolve(device), drawing.parse_size(size)
     changes = {} if background is None else {"background": parse_color(background)}
     if scene is not None:
-        drawing.refuse_orbit_options(up=up, elevation=elevation)
+        drawing.refuse_orbit_options(up=up, elevation=elevation, arc=arc)
     elif output is None:
         raise ValueError("pass -o, a video or a folder to draw an orbit to, or --scene to score")
+    else:
+        drawing.refuse_scene_options(downscale=downscale, test_every=test_every)
+    if show == "depth" and output is None:
+        raise ValueError("--show depth needs -o, a video or a folder to draw to")
     if elevation is not None and not -90 < elevation < 90:
         raise ValueError(f"--elevation must be between -90 and 90 degrees, got {elevation:g}")
     movie = _video_path(output, fps)
     grid = voxels.load(file, device).with_options(**changes)
 
     if scene is not None:
-        cameras, truths = drawing.scene_views(scene, output, frames, pixels)
+        cameras, truths = drawing.scene_views(scene, output, frames, pixels, downscale, test_every)
         if truths is None and output is None:
             raise ValueError(f"views resized to {size} cannot be scored; drop --size, or pass -o")
         if movie and len({camera.size for camera in cameras}) > 1:
             raise ValueError(f"cannot write {movie}: the views differ in size; pass --size")
-    elif grid.options.ndc is not None:
-        raise ValueError(f"cannot orbit {file}: it is forward-facing; pass --scene")
     else:
-        ball = _bounding_ball(grid)
-        cameras, truths = drawing.orbit_around(*ball, frames, pixels, up, elevation), None
+        cameras, truths = path_for(grid, frames, pixels, up, elevation, arc), None
 
-    scores = []
+    scores, nearness = [], _depth_painter(grid)
 
     def pictures() -> Iterator[NDArray[np.uint8]]:
         for index, color in enumerate(_draw(grid, cameras)):
             if truths:
-                scores.append(_score(color, truths.images[index], grid.options.background))
-            yield drawing.as_bytes(color)
+                image, mask = truths.images[index], truths.masks[index]
+                scores.append(score_view(color, image, grid.options.background, mask))
+            yield drawing.as_bytes(color if show == "color" else nearness(cameras[index]))
 
     if movie:
         files = [str(movie)]
@@ -260,19 +312,12 @@ def _rounding(precision: float | None, output: Path) -> float:
     return precision
 
 
-def _check_and_announce(
-    scene: Scene, resolution: int | None, steps: int | None, device: str, recipe: str, framed: bool
-) -> None:
-    """`fit` checks these too, but only after the estimate would have been printed."""
-    needed = voxels.estimate_memory(scene, resolution, steps, device, recipe=recipe)
-    if framed:
-        viewed_cube(scene.train, "pass --center and --radius")
-    if resolution is not None:
-        require_room(scene.train, _RECIPES[recipe](resolution), device_number(device))
-    print(
-        f"fitting {len(scene.train)} views on {device}, in at most {needed / 1e9:.2f} GB of memory",
-        file=sys.stderr,
-    )
+def _check_camera_file(path: Path, output: Path) -> None:
+    check_writable(path)
+    if path.suffix.lower() != ".json" or path.resolve() == output.resolve():
+        raise ValueError(f"--save-cameras must name a .json file of its own, got {path}")
+    if path.exists():
+        raise FileExistsError(f"{path} exists; remove it, or pass another --save-cameras")
 
 
 def _video_path(output: Path | None, fps: float | None) -> Path | None:
@@ -290,19 +335,6 @@ def _video_path(output: Path | None, fps: float | None) -> Path | None:
     return None
 
 
-def _bounding_ball(grid: Grid) -> tuple[NDArray[np.float64], float]:
-    """Around the part of the grid's box that has voxels, which is often a small one."""
-    occupied = grid.links.numpy() >= 0
-    if not occupied.any():
-        return np.array(grid.center), math.hypot(*grid.radius)
-    layers = (np.flatnonzero(occupied.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    # Interpolation spreads a voxel to the centres of its neighbours.
-    low, high = np.array([(found[0] - 0.5, found[-1] + 1.5) for found in layers]).T
-    half_voxel = np.divide(grid.radius, grid.shape)
-    middle = grid.center + (low + high - grid.shape) * half_voxel
-    return middle, math.hypot(*(high - low) * half_voxel)
-
-
 def _draw(grid: Grid, cameras: Sequence[Camera]) -> Iterator[NDArray[np.float32]]:
     """Each camera's colours, clamped to [0, 1], with a bar if stderr is a terminal."""
     from rich.console import Console
@@ -315,8 +347,17 @@ def _draw(grid: Grid, cameras: Sequence[Camera]) -> Iterator[NDArray[np.float32]
         yield grid.render(camera).color.numpy().clip(0, 1)
 
 
-def _score(
-    color: NDArray[np.float32], image: NDArray[np.uint8], background: Sequence[float]
-) -> dict[str, float]:
-    truth = over_background(image, background)
-    return {"psnr": psnr(float(np.square(color - truth).mean())), "ssim": ssim(color, truth)}
+def _depth_painter(grid: Grid) -> Callable[[Camera], NDArray[np.float32]]:
+    """Inverse depth times alpha, on the first frame's scale so that a video does not flicker."""
+    scale = 0.0
+
+    def paint(camera: Camera) -> NDArray[np.float32]:
+        nonlocal scale
+        seen = grid.render(camera)
+        alpha, depth = seen.alpha.numpy(), seen.depth.numpy()
+        nearness = np.divide(alpha * alpha, depth, out=np.zeros_like(depth), where=depth > 0)
+        if not scale and nearness.any():
+            scale = 0.9 / float(np.quantile(nearness[nearness > 0], 0.99))
+        return np.repeat(nearness[..., None] * np.float32(scale), 3, axis=2)
+
+    return paint

@@ -20,10 +20,13 @@ from lightkiln.voxels.rendering import Rendering, render_rays, render_rays_backw
 
 _Floats = NDArray[np.float64]
 
-_DAMPING = 1e-3  # of the mean curvature; holds still what the images leave undecided
+_DAMPING = 1e-2  # of the mean curvature; holds still what the images leave undecided
 _LARGEST_TURN = 0.01  # radians in a step, or the same share of the distance to the scene
 _LARGEST_GAIN = 8.0
-PD, GD = 0.03, 0.1
+# A grid can follow its views in part, so left alone they would wander together. Each is drawn back
+# to where it began, with these weights against the images'. Coarse voxels also mislead the poses.
+_GAIN_PRIOR, _POSE_PRIOR = 0.1, 0.01
+_TRUSTED_VOXEL = 0.03  # radians; at this size the given pose weighs as much as the images
 _DARKEST, _BRIGHTEST = 4, 251  # bytes beyond which a pixel may have been clipped
 
 
@@ -78,7 +81,7 @@ def refine(
         usable = inside & (alpha == 1) & counted[..., None]
         # The added one holds still a view that has few such pixels.
         ratios = ((photo * usable).sum(axis=1) + 1) / ((color * usable).sum(axis=1) + 1)
-        logs = np.log(gains) + gain_rate * (np.log(ratios) - GD * np.log(gains))
+        logs = np.log(gains) + gain_rate * (np.log(ratios) - _GAIN_PRIOR * np.log(gains))
         gains = np.exp(logs - logs.mean(axis=0)).clip(1 / _LARGEST_GAIN, _LARGEST_GAIN)
     if pose_rate:
         errors = color - photo * alpha - np.array(grid.options.background, FLOAT) * (1 - alpha)
@@ -86,7 +89,10 @@ def refine(
         slopes = _pose_slopes(field, lines, seen, directions, distance) * counted[..., None, None]
         steps = _solve(slopes.reshape(len(views), -1, 6), errors.reshape(len(views), -1))
         given = packed_cameras(views)[:, :12].reshape(-1, 3, 4)
-        steps -= PD * _moves(given, known.poses, distance)
+        voxel = 2 * max(grid.radius) / max(grid.shape)
+        angle = voxel / (grid.options.ndc[0] if grid.options.ndc else distance)
+        prior = _POSE_PRIOR + (angle / _TRUSTED_VOXEL) ** 2
+        steps = (steps - prior * _moves(given, known.poses, distance)) / (1 + prior)
         poses = _without_drift(given, _stepped(known.poses, pose_rate * steps, distance), distance)
     return replace(known, gains=gains) if poses is None else Calibration.of(views, poses, gains)
 

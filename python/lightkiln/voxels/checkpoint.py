@@ -107,7 +107,12 @@ def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
     integer(position.step, "its step", recipe.first_step(stage), recipe.first_step(stage + 1))
     integer(position.rays, "its rays", 1, stages[stage].rays)
     integer(position.rays_drawn, "its count of rays", 0)
-    extras = (tensors.get(name) for name in ("background_moments", "poses", "gains"))
+    poses, gains = tensors.get("poses"), tensors.get("gains")
+    if gains is not None and not (
+        poses is not None and gains.shape == poses.shape[:2] and np.isfinite(np.log(gains)).all()
+    ):
+        raise ValueError("its gains do not fit its poses")
+    extras = tensors.get("background_moments"), poses, gains
     return Checkpoint(grid, moments, position, recipe, _request(header), *extras)
 
 

@@ -20,8 +20,8 @@ FEWEST_VIEWS = 3
 _CONTRAST = 0.1  # with the background, from which a pixel shows something
 _PARALLEL = math.cos(math.radians(25))  # nine in ten forward-facing cameras are within this
 _WIDEST = math.cos(math.radians(75))  # and all their rays
-_SURROUNDED_REACH = 1.4  # an unbounded scene's box, in distances of the median camera
-_NDC_SLOPE = 1.0  # of the outermost camera's rays, so a layer of voxels is so many of parallax
+SURROUNDED_REACH = 1.4  # an unbounded scene's box, in distances of the median camera
+NDC_SLOPE = 1.0  # of the outermost camera's rays, so a layer of voxels is so many of parallax
 _NEAR_MARGIN = 0.75
 _PROBED_VIEWS, _PROBED_SIDE = 64, 16
 _NOTHING_IN_COMMON = (
@@ -107,10 +107,13 @@ def _shows_backdrop(views: Scene, color: Triple) -> bool:
 
 def _mean_axes(views: Scene) -> _Floats:
     """Orthonormal columns, of which the last is the mean viewing direction, if there is one."""
-    mean = _poses(views)[..., :3].mean(axis=0)
-    # Portrait and landscape cameras may cancel in their right axes; QR completes the basis anyway.
-    axes, scales = np.linalg.qr(mean[:, ::-1])
-    return np.asarray((axes * np.where(np.diag(scales) < 0, -1, 1))[:, ::-1])
+    return _orthonormal(_poses(views)[..., :3].mean(axis=0)[:, [2, 1, 0]])[:, [2, 1, 0]]
+
+
+def _orthonormal(columns: _Floats) -> _Floats:
+    """Gram-Schmidt's. Means of axes may cancel to nothing, and QR completes the basis even so."""
+    axes, scales = np.linalg.qr(columns)
+    return np.asarray(axes * np.where(np.diag(scales) < 0, -1, 1))
 
 
 def _border_rays(views: Scene) -> tuple[_Floats, _Floats]:
@@ -170,7 +173,7 @@ def _surrounded_box(views: Scene) -> tuple[_Floats, _Floats]:
             raise ValueError(_NOTHING_IN_COMMON) from None
     distance = float(np.median(np.linalg.norm(eyes - focus, axis=1)))
     flat = any(camera.orthographic for camera in views.cameras)
-    return focus, np.full(3, framed if flat else max(_SURROUNDED_REACH * distance, framed))
+    return focus, np.full(3, framed if flat else max(SURROUNDED_REACH * distance, framed))
 
 
 def _require_overlap(views: Scene, center: _Floats, radius: _Floats) -> None:
@@ -188,10 +191,9 @@ def _require_overlap(views: Scene, center: _Floats, radius: _Floats) -> None:
 
 
 def _upright_sphere(views: Scene, center: Triple, radius: float) -> Frame:
-    """With its poles, where texels are thinnest, above and below the cameras."""
-    down = _poses(views)[..., 1].mean(axis=0)
-    axes = np.linalg.qr(down[:, None], mode="complete")[0][:, [1, 0, 2]]
-    return Frame(center, (radius * axes.T).tolist())
+    """With the mean camera's axes, so that its poles, where texels are thinnest, are overhead."""
+    mean = _poses(views)[..., :3].mean(axis=0)
+    return Frame(center, (radius * _orthonormal(mean[:, [1, 2, 0]])[:, [2, 0, 1]].T).tolist())
 
 
 def _forward_domain(views: Scene) -> Domain:
@@ -212,7 +214,7 @@ def _forward_domain(views: Scene) -> Domain:
     starts = (origins - eyes.mean(axis=0)) @ axes / near
     slopes = directions[:, :2] / directions[:, 2:]
     corners = np.concatenate([slopes, starts[:, :2] + (1 - starts[:, 2:]) * slopes])
-    scale = 2 * _NDC_SLOPE * float(near / baseline)
+    scale = 2 * NDC_SLOPE * float(near / baseline)
     low, high = scale * corners.min(axis=0), scale * corners.max(axis=0)
     center, radius = box([*(low + high) / 2, 0], [*(high - low) / 2, 1])
     frame = Frame(eyes.mean(axis=0).tolist(), (near * axes.T).tolist())

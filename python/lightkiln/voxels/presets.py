@@ -74,7 +74,10 @@ def default_sizes(pixels: int, kind: Kind, *, on_cpu: bool) -> dict[str, int]:
     least = min(pixels if kind == "bounded" else 3 * pixels // 2, 128)
     resolution = max(round(share * pixels), least, 32)
     if on_cpu:
-        return {"resolution": min(resolution, most // 4), "steps": 4000 if kind == "bounded" else 2000}
+        return {
+            "resolution": min(resolution, most // 4),
+            "steps": 4000 if kind == "bounded" else 2000,
+        }
     return {"resolution": min(resolution, most), "steps": 8000 if kind == "bounded" else 5000}
 
 

@@ -122,7 +122,7 @@ class Run:
         self.position = Position(number, step + done, next_rays, drawn + done * rays)
         if done and (recipe.refine_poses or recipe.refine_exposure):
             self._calibrate(done * rays)
-        return float(self._errors.numpy()[:done].sum()), 3 * rays * done
+        return float(self._errors.numpy()[:done].sum()), round(3 * rays * done * views.counted)
 
     def _sphere_radius(self) -> float:
         if self.grid.background is None:

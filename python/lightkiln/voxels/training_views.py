@@ -21,12 +21,16 @@ class DeviceViews:
         pixels = np.concatenate([image.reshape(-1, 4) for image in scene.images])
         self.has_alpha = bool(pixels[:, 3].min() < 255)
         self.masked = any(mask is not None for mask in scene.masks)
+        self.counted = 1.0  # the share of pixels that are not masked
         words = pixels.view(INT)[:, 0]
         if self.masked:
             words[words == _native.IGNORED_PIXEL] = 0  # as transparent as before
             for start, mask in zip(starts[:-1], scene.masks, strict=True):
                 if mask is not None:
                     words[start : start + mask.size][~mask.ravel()] = _native.IGNORED_PIXEL
+            self.counted = float(np.mean(words != _native.IGNORED_PIXEL))
+            if not self.counted:
+                raise ValueError("fit: the masks leave no pixel to train on")
         self.pixels = upload(words, device)
         images = [
             (start, camera.width, camera.orthographic)
