@@ -14,7 +14,7 @@ from lightkiln.camera import Camera
 from lightkiln.framing import packed_cameras
 from lightkiln.projection import rays_through
 from lightkiln.scene import Scene
-from lightkiln.tensors import FLOAT, device_of, to_numpy, upload
+from lightkiln.tensors import FLOAT, Tensor, device_of, to_numpy, upload
 from lightkiln.voxels.field import Field, Gradients, anchor_of, moved
 from lightkiln.voxels.rendering import Rendering, render_rays, render_rays_backward
 
@@ -119,7 +119,7 @@ def _typical_depth(seen: Rendering, fallback: float) -> float:
 
 
 def _pose_slopes(
-    field: Field, lines: list[object], seen: Rendering, directions: _Floats, distance: float
+    field: Field, lines: list[Tensor], seen: Rendering, directions: _Floats, distance: float
 ) -> NDArray[np.float32]:
     """[views, rays, 3, 6]: each channel's derivatives by a turn about the eye, and by a shift in
     units of `distance`, both in the world's axes."""
@@ -127,7 +127,7 @@ def _pose_slopes(
     slopes = np.empty((*directions.shape, 6), FLOAT)
     for channel, pick in enumerate(np.eye(3, dtype=FLOAT)):
         gradient = Rendering(upload(np.tile(pick, (units.size // 3, 1)), device), None, None)
-        to = render_rays_backward(field, *lines, seen, gradient, to_rays=True, out=Gradients())
+        to = render_rays_backward(field, lines[0], lines[1], seen, gradient, to_rays=True, out=Gradients())
         slopes[:, :, channel, :3] = np.cross(units, to_numpy(to.directions).reshape(units.shape))
         slopes[:, :, channel, 3:] = to_numpy(to.origins).reshape(units.shape) * distance
     return slopes

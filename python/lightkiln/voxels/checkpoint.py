@@ -52,7 +52,7 @@ def moment_count(recipe: Recipe) -> int:
 
 def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
     grid = saved.grid
-    header = {
+    header: Header = {
         "shape": grid.links.shape,
         "center": grid.center,
         "radius": grid.radius,
@@ -61,7 +61,7 @@ def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
         "recipe": asdict(saved.recipe),
         "request": saved.request,
     }
-    tensors = {
+    tensors: dict[str, NDArray[Any] | None] = {
         "occupied": pack_mask(grid.links >= 0),
         "density": grid.density,
         "sh": grid.sh,
@@ -78,7 +78,9 @@ def write(path: str | os.PathLike[str], saved: Checkpoint) -> None:
 
 def recipe_from_json(value: dict[str, Any]) -> Recipe:
     """Fields that version 1 lacks have defaults that change nothing."""
-    return Recipe(**value | {"stages": tuple(Stage(**stage) for stage in value["stages"])})
+    fields = {**value}
+    fields["stages"] = tuple(Stage(**stage) for stage in value["stages"])
+    return Recipe(**fields)
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:

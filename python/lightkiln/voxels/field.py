@@ -156,7 +156,8 @@ def background_frame(grid: Field) -> Frame:
 
 @lru_cache(maxsize=16)  # checking and inverting one takes longer than a launch
 def _box_frame(center: Triple, radius: Triple) -> Frame:
-    return Frame(center, np.diag(radius).tolist())
+    x, y, z = radius
+    return Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
 
 
 def placement_of(grid: Field, options: Options, anchor: Triple = ORIGIN) -> tuple[Any, ...]:

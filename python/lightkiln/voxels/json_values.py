@@ -23,7 +23,8 @@ def options_from_json(value: dict[str, Any]) -> Options:
     """An option that is absent has its default, and one that is unknown is a ValueError."""
     known = {**value}
     refuse_unknown(known, [field.name for field in fields(Options)])
-    return Options(**known | {"ndc_frame": frame_from_json(known.get("ndc_frame"))})
+    known["ndc_frame"] = frame_from_json(known.get("ndc_frame"))
+    return Options(**known)
 
 
 def refuse_unknown(names: Collection[str], known: Collection[str]) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,7 +108,8 @@ def unpack_rows(streams: Streams, coder: Quantizer | Exact, density: Floats, sh:
         packed = pieces[chunk * columns : (chunk + 1) * columns]
         codes = np.stack([unpack_column(piece, density[rows].size) for piece in packed])
         with np.errstate(all="ignore"):  # HostGrid names what is not finite.
-            for part, cells in zip((density, sh), coder.decode(codes), strict=True):
+            decoded: tuple[NDArray[Any], ...] = coder.decode(codes)
+            for part, cells in zip((density, sh), decoded, strict=True):
                 part[rows] = cells.reshape(layers, -1, part.shape[2]).swapaxes(0, 1)
 
     with _pool() as pool:
