@@ -25,8 +25,8 @@ _LARGEST_TURN = 0.01  # radians in a step, or the same share of the distance to 
 _LARGEST_GAIN = 8.0
 # A grid can follow its views in part, so left alone they would wander together. Each is drawn back
 # to where it began, with these weights against the images'. Coarse voxels also mislead the poses.
-_GAIN_PRIOR, _POSE_PRIOR = 0.1, 0.01
-_TRUSTED_VOXEL = 0.03  # radians; at this size the given pose weighs as much as the images
+_GAIN_PRIOR, _POSE_PRIOR = 0.1, 0.001
+_TRUSTED_VOXEL = 0.05  # radians; at this size the given pose weighs as much as the images
 _DARKEST, _BRIGHTEST = 4, 251  # bytes beyond which a pixel may have been clipped
 
 
