@@ -127,7 +127,9 @@ def _pose_slopes(
     slopes = np.empty((*directions.shape, 6), FLOAT)
     for channel, pick in enumerate(np.eye(3, dtype=FLOAT)):
         gradient = Rendering(upload(np.tile(pick, (units.size // 3, 1)), device), None, None)
-        to = render_rays_backward(field, lines[0], lines[1], seen, gradient, to_rays=True, out=Gradients())
+        to = render_rays_backward(
+            field, lines[0], lines[1], seen, gradient, to_rays=True, out=Gradients()
+        )
         slopes[:, :, channel, :3] = np.cross(units, to_numpy(to.directions).reshape(units.shape))
         slopes[:, :, channel, 3:] = to_numpy(to.origins).reshape(units.shape) * distance
     return slopes
