@@ -5,7 +5,17 @@ import warnings
 
 import typer
 
-from lightkiln.cli import demo, measure, poses, spheres, system, textures, upscaler, voxels
+from lightkiln.cli import (
+    demo,
+    measure,
+    poses,
+    spheres,
+    system,
+    textures,
+    upscaler,
+    voxel_export,
+    voxels,
+)
 
 app = typer.Typer(
     help="Neural rendering kernels in C and CUDA.",
@@ -19,6 +29,7 @@ app.command()(measure.bench)
 app.command()(poses.poses)
 app.add_typer(textures.app, name="textures")
 app.add_typer(spheres.app, name="spheres")
+voxels.app.command()(voxel_export.export)
 app.add_typer(voxels.app, name="voxels")
 app.add_typer(upscaler.app, name="upscaler")
 

@@ -3,10 +3,14 @@
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.background_resampling import resample_background
 from lightkiln.voxels.calibration import Calibration
+from lightkiln.voxels.covering import SurfaceSpheres, extract_spheres
+from lightkiln.voxels.dense import DensityVolume, density_volume
 from lightkiln.voxels.domain import scene_kind
 from lightkiln.voxels.field import Gradients, zero_gradients
 from lightkiln.voxels.fitting import estimate_memory, fit
 from lightkiln.voxels.grid import Grid, load
+from lightkiln.voxels.mesh import Mesh
+from lightkiln.voxels.meshing import extract_mesh
 from lightkiln.voxels.options import Frame, Options
 from lightkiln.voxels.presets import default_recipe, svox2_recipe
 from lightkiln.voxels.recipe import Recipe, Stage
@@ -29,20 +33,26 @@ from lightkiln.voxels.volumes import dilate, distance_codes, max_weights, skip_c
 __all__ = [
     "Background",
     "Calibration",
+    "DensityVolume",
     "Frame",
     "Gradients",
     "Grid",
+    "Mesh",
     "Options",
     "Recipe",
     "Rendering",
     "Samples",
     "Stage",
+    "SurfaceSpheres",
     "background_variation_backward",
     "default_recipe",
     "dense_density",
+    "density_volume",
     "dilate",
     "distance_codes",
     "estimate_memory",
+    "extract_mesh",
+    "extract_spheres",
     "fit",
     "load",
     "max_weights",
