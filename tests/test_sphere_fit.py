@@ -38,7 +38,7 @@ def surface_points(count):
 
 
 def quality(cloud, scene, device):
-    return mean_score(cloud, scene.test.cameras, scene.test.images, device)
+    return mean_score(cloud, scene.test, device)
 
 
 @pytest.fixture(scope="module")
@@ -163,10 +163,11 @@ def test_a_bad_argument_is_named(scene, device, name, value):
 
 def test_a_bad_scene_is_named(scene, device):
     cameras, images = scene.cameras, scene.images
-    mixed = lk.Scene([cameras[0], cameras[1].resized((16, 16))], [images[0], images[1][::2, ::2]])
+    mixed = lk.Scene([cameras[0], replace(cameras[1], orthographic=True)], images[:2])
     for bad, cause in (
         (scene.test, "no training views"),
-        (mixed, "share one size"),
+        (mixed, "all orthographic, or none"),
+        (lk.Scene(cameras, images, masks=np.zeros((24, *SIZE), bool)), "masks leave no pixel"),
         (lk.Scene(cameras[:1], images[:1]), "common point"),
         (lk.Scene(cameras, np.zeros_like(images)), "no point is opaque"),
     ):
@@ -198,9 +199,7 @@ def test_fit_then_render(command, scene, folder, tmp_path, device):
     assert drawn["files"] == [str(tmp_path / f"a/b/000{at}.png") for at in range(4)]
     assert drawn["psnr"] == pytest.approx(summary["psnr"], abs=0.01)
     last = np.asarray(Image.open(drawn["files"][3])) / 255
-    assert score(last, scene.test.images[3], (0, 0, 1)) == pytest.approx(
-        drawn["psnr_by_file"][3], abs=0.2
-    )
+    assert score(last, scene.test, 3, (0, 0, 1)) == pytest.approx(drawn["psnr_by_file"][3], abs=0.2)
 
 
 def test_a_ply_starts_a_fit_of_a_scene_with_no_test_views(command, folder, tmp_path, device):

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     lk_sphere_scene scene; /* one view; its count, size, depths and projection are read */
     int images;
-    const uint8_t *pixels;    /* [images, height, width, 4], straight alpha */
+    const uint8_t *pixels;    /* [images, height, width, 4], straight alpha; see lk_is_ignored */
     const lk_camera *cameras; /* [images] */
     const float *background;  /* [3] */
     float *parameters;        /* [count, LK_FIT_FLOATS] */
@@ -46,6 +46,11 @@ typedef struct {
     const float *to_centers, *to_radii, *to_colors, *to_opacity;
 } lk_fit_step_args;
 
+/* A transparent pixel needs no colour, so its red says whether it is to be left out of the fit. */
+LK_INLINE bool lk_is_ignored(const uint8_t *rgba) {
+    return rgba[3] == 0 && rgba[0] != 0;
+}
+
 /* The gradient of half the squared error at one pixel. Returns the squared error. */
 LK_INLINE float lk_fit_pixel(const lk_fit_step_args *args, int pixel) {
     const uint8_t *rgba = &args->image[4 * (int64_t)pixel];
@@ -54,14 +59,14 @@ LK_INLINE float lk_fit_pixel(const lk_fit_step_args *args, int pixel) {
     for (int c = 0; c < 3; c++) {
         const float truth =
             (float)rgba[c] * (1.0f / 255.0f) * alpha + args->call.background[c] * (1.0f - alpha);
-        const float error = args->color[3 * pixel + c] - truth;
+        const float error = lk_is_ignored(rgba) ? 0.0f : args->color[3 * pixel + c] - truth;
         args->color_gradient[3 * pixel + c] = error;
         squared += error * error;
     }
     return squared;
 }
 
-/* How transparent the image is at a point of the camera's frame; 0 outside it. */
+/* How transparent the image is at a point of the camera's frame; 0 outside it or if ignored. */
 LK_INLINE float lk_transparency_at(const lk_fit_step_args *args, lk_vec3 point) {
     const lk_sphere_scene *scene = &args->call.scene;
     const float scale = scene->orthographic ? 1.0f : 1.0f / point.z;
@@ -71,7 +76,8 @@ LK_INLINE float lk_transparency_at(const lk_fit_step_args *args, lk_vec3 point) 
           y < (float)scene->height)) {
         return 0.0f;
     }
-    return args->image[4 * ((int64_t)y * scene->width + (int64_t)x) + 3] < 128 ? 1.0f : 0.0f;
+    const uint8_t *rgba = &args->image[4 * ((int64_t)y * scene->width + (int64_t)x)];
+    return rgba[3] < 128 && !lk_is_ignored(rgba) ? 1.0f : 0.0f;
 }
 
 /* A pixel's colour jumps at a sphere's rim, so silhouettes have no gradient. Instead, each of eight

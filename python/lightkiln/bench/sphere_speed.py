@@ -47,7 +47,7 @@ def _fitting(device: str, folder: Path) -> Iterator[Figure]:
     seconds = time.perf_counter() - start
     yield Figure("spheres.lego_s", seconds, note=f"{len(cloud.radii):,} spheres")
     if seconds <= _FIT_SECONDS:
-        quality = mean_score(cloud, scene.test.cameras, scene.test.images, device)
+        quality = mean_score(cloud, scene.test, device)
         yield Figure("spheres.lego_db", quality, note=f"{len(scene.test)} test views, on white")
 
 

@@ -12,10 +12,17 @@ from numpy.typing import NDArray
 from lightkiln import spheres
 from lightkiln.camera import Camera
 from lightkiln.cli import drawing
-from lightkiln.cli.common import AsJson, Device, load_quietly, parse_color, print_json, resolve
-from lightkiln.cli.fitting import Background, ScenePath, check_output, print_summary
+from lightkiln.cli.common import AsJson, Device, parse_color, print_json, resolve
+from lightkiln.cli.fitting import (
+    Background,
+    Downscale,
+    ScenePath,
+    TestEvery,
+    check_output,
+    print_summary,
+    read_scene,
+)
 from lightkiln.images import write_image
-from lightkiln.layouts import load_scene
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.views import mean_score, score
 
@@ -30,13 +37,16 @@ def fit(
     path: ScenePath,
     output: Annotated[Path, typer.Option("--output", "-o", help="The .lks or .ply to write.")],
     start: Annotated[
-        Path | None, typer.Option(metavar="CLOUD", help="A .lks or PLY. By default random points.")
+        Path | None,
+        typer.Option(metavar="CLOUD", help="A .lks or PLY. By default found from the scene."),
     ] = None,
     steps: Annotated[int | None, typer.Option(help="By default chosen for the device.")] = None,
     max_spheres: Annotated[
         int | None, typer.Option(help="By default half the pixels of an image.")
     ] = None,
     background: Background = "1,1,1",
+    downscale: Downscale = None,
+    test_every: TestEvery = None,
     seed: int = 0,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Repeat bit for bit on a GPU too.")
@@ -48,7 +58,7 @@ def fit(
     device, backdrop = resolve(device), parse_color(background)
     check_output(output, ".lks")
     first = None if start is None else spheres.load(start)
-    scene = load_quietly(load_scene, path)
+    scene = read_scene(path, downscale, test_every)
 
     began = time.perf_counter()
     cloud = spheres.fit(
@@ -77,7 +87,7 @@ def fit(
     if len(test):
         # A PLY keeps no render settings, so it is measured as it will be drawn.
         saved = replace(spheres.load(output), background=cloud.background)
-        summary["psnr"] = mean_score(saved, test.cameras, test.images, device)
+        summary["psnr"] = mean_score(saved, test, device)
         line += "; {psnr:.2f} dB on {test_views} test views"
     print_summary(summary, line, as_json)
 
@@ -87,6 +97,8 @@ def render(
     file: Annotated[Path, typer.Argument(help="A .lks fit or a PLY point cloud.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write PNGs to.")],
     scene: drawing.SceneOption = None,
+    downscale: Downscale = None,
+    test_every: TestEvery = None,
     frames: drawing.Frames = None,
     size: drawing.Size = None,
     up: drawing.Up = None,
@@ -103,6 +115,8 @@ def render(
     device, pixels = resolve(device), drawing.parse_size(size)
     if scene is not None:
         drawing.refuse_orbit_options(up=up)
+    else:
+        drawing.refuse_scene_options(downscale=downscale, test_every=test_every)
     drawing.check_folder(output)
     cloud = _load_drawable(file, gamma, radius)
 
@@ -110,13 +124,13 @@ def render(
     if scene is None:
         cloud, cameras = _on_orbit(cloud, frames, pixels, up)
     else:
-        cameras, truths = drawing.scene_views(scene, output, frames, pixels)
+        cameras, truths = drawing.scene_views(scene, output, frames, pixels, downscale, test_every)
 
     files, scores = drawing.numbered_files(output, len(cameras)), []
     for index, color in enumerate(spheres.draw(cloud, cameras, device)):
         write_image(files[index], drawing.as_bytes(color))
         if truths:
-            scores.append({"psnr": score(color, truths.images[index], cloud.background)})
+            scores.append({"psnr": score(color, truths, index, cloud.background)})
 
     if as_json:
         print_json({"device": device, "files": files} | drawing.summarize_scores(scores))

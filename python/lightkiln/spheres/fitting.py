@@ -14,10 +14,12 @@ from lightkiln.metrics import psnr
 from lightkiln.progress import Progress, Reporter, reporting
 from lightkiln.scene import Scene
 from lightkiln.spheres import seeding
+from lightkiln.spheres.canvas import canvases
 from lightkiln.spheres.cloud import Cloud
 from lightkiln.spheres.pipeline import Settings
 from lightkiln.spheres.recipe import Lengths, Recipe
 from lightkiln.tensors import BYTE, empty, upload
+from lightkiln.undistortion import undistorted
 
 # The columns of a sphere's row of parameters.
 _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
@@ -42,18 +44,17 @@ def fit(
 ) -> Cloud:
     """Fit coloured spheres to the training views of `scene`, one image a step.
 
-    start: a point cloud. By default, random points inside the images' silhouettes.
-    max_spheres: by default, half the pixels of an image.
+    start: a point cloud. By default the scene's points and those where opaque views match, or
+        else random points inside the images' silhouettes.
+    max_spheres: by default, half the pixels of the largest image.
     background: the colour behind transparent pixels, and behind the result.
     deterministic: repeat bit for bit on one GPU and build. A CPU always does.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
     """
     scene, recipe, target = _training_views(scene), recipe or Recipe(), device_number(device)
-    width, height = scene.cameras[0].size
+    pixels = max(camera.width * camera.height for camera in scene.cameras)
     steps = (_CPU_STEPS if target == CPU else _GPU_STEPS) if steps is None else steps
-    most = (
-        min(max(width * height // 2, 1000), _MOST_SPHERES) if max_spheres is None else max_spheres
-    )
+    most = min(max(pixels // 2, 1000), _MOST_SPHERES) if max_spheres is None else max_spheres
     for name, value, least, limit in (
         ("steps", steps, 1, 10**9),
         ("max_spheres", most, 1, _MOST_SPHERES),
@@ -67,7 +68,7 @@ def fit(
     if backdrop.shape != (3,) or not np.isfinite(backdrop).all():
         raise ValueError(f"fit: background must be three finite numbers, got {background!r}")
 
-    random = np.random.default_rng(seed)
+    scene, random = undistorted(scene), np.random.default_rng(seed)
     rows = _first_rows(scene, start, most, recipe, random)
     run = _Run(
         scene, _lengths(scene, rows, backdrop), backdrop, recipe, target, steps, seed, deterministic
@@ -85,16 +86,12 @@ def fit(
 
 def _training_views(scene: Scene) -> Scene:
     scene = training_views(scene)
-    first = scene.cameras[0]
-    for camera, name in zip(scene.cameras, scene.names, strict=True):
-        if (camera.size, camera.orthographic) != (
-            first.size,
-            first.orthographic,
-        ) or not camera.packed:
-            raise ValueError(
-                f"fit: all views must share one size and projection, and hold no torch tensors; "
-                f"{name} is {camera.size}, and {scene.names[0]} is {first.size}"
-            )
+    if len({camera.orthographic for camera in scene.cameras}) > 1:
+        raise ValueError("fit: the views must be all orthographic, or none")
+    if not all(camera.packed for camera in scene.cameras):
+        raise ValueError("fit: the cameras must hold no torch tensors; see Camera.on_host")
+    if not any(mask is None or mask.any() for mask in scene.masks):
+        raise ValueError("fit: the masks leave no pixel of any training view")
     return scene
 
 
@@ -102,11 +99,11 @@ def _first_rows(
     scene: Scene, start: Cloud | None, most: int, recipe: Recipe, random: np.random.Generator
 ) -> _Rows:
     if start is None:
-        centers, radius = seeding.random_start(
+        centers, radii, colors = seeding.first_spheres(
             scene, max(1, int(min(1, recipe.start) * most)), random
         )
         rows = np.empty((len(centers), 8), np.float32)
-        rows[:, _CENTER], rows[:, _RADIUS], rows[:, _COLOR] = centers, radius, 0.5
+        rows[:, _CENTER], rows[:, _RADIUS], rows[:, _COLOR] = centers, radii, colors
         rows[:, _OPACITY] = min(1, recipe.first_opacity)
         return rows
     if not isinstance(start, Cloud) or start.features.shape[1] != 3 or not start.radii.any():
@@ -127,7 +124,8 @@ def _lengths(scene: Scene, rows: _Rows, background: _Rows) -> Lengths:
     near, far = _cloud(rows, 1, None, None, background).depth_range(scene.cameras)
     pixel = pixel_size(scene, np.median(rows[:, _CENTER], axis=0))
     # Spheres wander, and the result is also seen from other places.
-    return Lengths(float(np.median(rows[:, _RADIUS])), pixel, near / 4, far + (far - near) / 4)
+    radius, large = np.quantile(rows[:, _RADIUS], [0.5, 0.95]).tolist()
+    return Lengths(radius, large, pixel, near / 4, far + (far - near) / 4)
 
 
 class _Run:
@@ -152,14 +150,12 @@ class _Run:
             deterministic,
         )
         self._step, self._started, self._views = 0, time.perf_counter(), len(scene)
-        camera = scene.cameras[0]
+        pixels, cameras, self._counted = canvases(scene)
+        _, height, width, _ = pixels.shape
         self._settings = Settings(
-            1, *camera.size, camera.orthographic, 1.0, lengths.near, lengths.far
+            1, width, height, scene.cameras[0].orthographic, 1.0, lengths.near, lengths.far
         )
-        cameras = np.array([camera.packed for camera in scene.cameras], np.float32)
-        self._inputs = [
-            upload(values, device) for values in (np.stack(scene.images), cameras, background)
-        ]
+        self._inputs = [upload(values, device) for values in (pixels, cameras, background)]
 
     def _view_order(self, first: int, end: int) -> NDArray[np.intp]:
         """Each pass over the images is shuffled by its own number, wherever batches are cut."""
@@ -182,13 +178,12 @@ class _Run:
             self._step = min(first + batch, end)
             count = self._step - first
             done = np.arange(first, self._step) / self._steps
-            schedule = self.recipe.schedule(self._view_order(first, self._step), done, self.lengths)
+            views = self._view_order(first, self._step)
+            schedule = self.recipe.schedule(views, done, self.lengths)
             tensors = (*state, *self._inputs, error, workspace)
             _native.spheres_fit(tensors, None, self._settings, count, schedule, self._deterministic)
             total, now = float(error.numpy()[0]), time.perf_counter()
-            quality = psnr(
-                (total - reported) / (3 * count * self._settings.width * self._settings.height)
-            )
+            quality = psnr((total - reported) / (3 * max(1, int(self._counted[views].sum()))))
             batch, reported = 1 + int(_BATCH_SECONDS * count / max(now - before, 1e-6)), total
             self.gamma = float(schedule[-1, 1])
             report(Progress(self._step, self._steps, quality, now - self._started, 0))

@@ -56,7 +56,7 @@ class Recipe:
             np.clip(along(self.softness) * lengths.radius / (lengths.far - lengths.near), 1e-5, 1),
             *map(along, (self.center_rate, self.radius_rate, self.color_rate, self.opacity_rate)),
             least,
-            max(least, self.most_radius * lengths.radius),
+            max(least, self.most_radius * lengths.large),
             along(self.carve),
             self.epsilon,
         )
@@ -67,7 +67,8 @@ class Recipe:
 class Lengths:
     """In the scene's units."""
 
-    radius: float  # of the first spheres
+    radius: float  # the median of the first spheres'
+    large: float  # the radius of the larger among them, such as those of a distant wall
     pixel: float  # at the cameras' typical distance
     near: float
     far: float

@@ -104,6 +104,11 @@ def as_views(camera: Camera | Sequence[Camera]) -> Sequence[Camera]:
         (view.size, view.orthographic) != (views[0].size, views[0].orthographic) for view in views
     ):
         raise ValueError("render: every camera of a batch must have the same size and projection")
+    if any(view.distortion is not None for view in views):
+        raise ValueError(
+            "render: spheres cannot be drawn through a lens with distortion; resample the scene "
+            "with lightkiln.undistortion.undistorted, or use lightkiln.spheres.draw"
+        )
     return views
 
 

@@ -7,16 +7,22 @@ from numpy.typing import NDArray
 
 from lightkiln.camera import Camera
 from lightkiln.devices import device_number
-from lightkiln.metrics import over_background, psnr
+from lightkiln.metrics import score_view
+from lightkiln.scene import Scene
 from lightkiln.spheres.cloud import Cloud
 from lightkiln.spheres.rendering import render
 from lightkiln.tensors import upload
+from lightkiln.undistortion import covered, pinhole, through_lens
 
 
 def draw(
     cloud: Cloud, cameras: Sequence[Camera], device: object = None
 ) -> Iterator[NDArray[np.float32]]:
-    """Yield the colour [H, W, K] that each camera sees, with the cloud's own settings."""
+    """Yield the colour [H, W, K] that each camera sees, with the cloud's own settings.
+
+    A view with distortion is resampled from its `undistortion.pinhole`, and shows the background
+    beyond that.
+    """
     number = device_number(device)
     arrays = (
         cloud.centers,
@@ -35,30 +41,29 @@ def draw(
             centers,
             radii,
             features,
-            camera,
+            pinhole(camera),
             min(max(gamma, 1e-5), 1),
             near,
             far,
             opacity,
             background,
         )
-        yield image.color.numpy()
+        color = through_lens(image.color.numpy(), camera)
+        if camera.distortion is not None:
+            color[~covered(camera)] = cloud.background
+        yield color
 
 
 def score(
-    color: NDArray[np.float32], image: NDArray[np.uint8], background: Sequence[float]
+    color: NDArray[np.float32], scene: Scene, index: int, background: Sequence[float]
 ) -> float:
-    """PSNR, with a peak of 1, against an RGBA image laid over `background`."""
-    truth = over_background(image, background)
-    return psnr(float(np.square(color.clip(0, 1) - truth).mean()))
+    """PSNR against one of a scene's views, over the pixels that count and that can be drawn."""
+    mask, counted = scene.masks[index], covered(scene.cameras[index])
+    counted = counted if mask is None else counted & mask
+    return score_view(color, scene.images[index], background, counted, with_ssim=False)["psnr"]
 
 
-def mean_score(
-    cloud: Cloud,
-    cameras: Sequence[Camera],
-    images: Sequence[NDArray[np.uint8]],
-    device: object = None,
-) -> float:
+def mean_score(cloud: Cloud, scene: Scene, device: object = None) -> float:
     """The mean of each view's PSNR."""
-    pairs = zip(draw(cloud, cameras, device), images, strict=True)
-    return float(np.mean([score(color, image, cloud.background) for color, image in pairs]))
+    colors = enumerate(draw(cloud, scene.cameras, device))
+    return float(np.mean([score(color, scene, at, cloud.background) for at, color in colors]))
