@@ -1,9 +1,12 @@
-"""The stored checkpoint of version 1 opens whole, and resumes.
+"""The stored checkpoints open whole, and resume. They are never written again.
 
-It is the state after 12 steps of `fit(scene(), **SETTINGS)`, and is never written again.
+Version 1's is the state after 12 steps of `fit(scene(), **SETTINGS)`, and version 2's that after 12
+steps of `fit(capture(), **SETTINGS_2)`.
 """
 
 import shutil
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ from safetensors.numpy import load_file
 
 import lightkiln as lk
 from lightkiln import voxels
+from lightkiln.lens import Distortion
 from lightkiln.metrics import over_background
 from lightkiln.voxels import Recipe, Stage, checkpoint
 
@@ -37,6 +41,22 @@ SETTINGS = {
     "radius": (1.5, 1, 1.5),
     "seed": 7,
 }
+STORED_2 = STORED.with_name("voxel-fit-v2.checkpoint")
+RECIPE_2 = replace(
+    RECIPE,
+    stages=[
+        replace(stage, spread=1e-3, background_resolution=side, background_variation=(1e-3, 2e-3))
+        for stage, side in zip(RECIPE.stages, (2, 3, 4), strict=True)
+    ],
+    alpha_weight=0,
+    layers=2,
+)
+SETTINGS_2 = SETTINGS | {
+    "recipe": RECIPE_2,
+    "kind": "unbounded",
+    "refine_poses": True,
+    "refine_exposure": True,
+}
 
 
 def scene():
@@ -53,8 +73,18 @@ def scene():
     return lk.Scene(cameras, [image] * len(cameras))
 
 
-def error_of(grid):
-    views = scene()
+def capture():
+    """The cube before a green sky. The first view is darker, the second has a lens and a mask."""
+    cameras, mask = list(scene().cameras), np.tri(8, k=5, dtype=bool)
+    image = np.where(
+        scene().images[0][..., 3:], scene().images[0][..., :3], np.uint8([40, 160, 80])
+    )
+    cameras[1] = replace(cameras[1], distortion=Distortion(k1=0.125, p2=0.03125))
+    return lk.Scene(cameras, [image // 4 * 3] + [image] * 5, masks=[None, mask] + [None] * 4)
+
+
+def error_of(grid, views=None):
+    views = views or scene()
     truths = over_background(np.stack(views.images), SETTINGS["background"])
     return np.square(grid.render(views.cameras).color.numpy() - truths).mean()
 
@@ -90,3 +120,87 @@ def test_it_resumes(device, tmp_path):
     assert (min(errors), max(errors)) == (16, 40)
     assert error_of(grid) < errors[16] < error_of(voxels.load(STORED, device))
     assert max(grid.shape) == 8
+
+
+def test_version_2_opens_whole():
+    saved, tensors = checkpoint.read(STORED_2), load_file(STORED_2)
+    grid, behind = saved.grid, saved.grid.background
+    assert saved.recipe == replace(RECIPE_2, refine_poses=True, refine_exposure=True)
+    assert saved.position._asdict() == {"stage": 1, "step": 12, "rays": 192, "rays_drawn": 1792}
+    assert (grid.center, grid.radius) == ((0.125, 0, 0), (1.5, 1.25, 1.5))
+    assert grid.options == voxels.Options(stop_threshold=1e-3, background=SETTINGS["background"])
+    assert grid.links.shape == (6, 5, 6)
+    assert np.flatnonzero(grid.links >= 0).sum() == 1176
+    assert behind.frame.origin == (0.125, 0, 0)
+    np.testing.assert_allclose(
+        behind.frame.axes,
+        [[-0.866, -0.317, 1.183], [0.866, 0.866, 0.866], [-0.866, 1.183, -0.317]],
+        atol=1e-4,
+    )
+    found = {
+        "density": grid.density,
+        "sh": grid.sh,
+        "background_links": behind.links,
+        "background_data": behind.data,
+        **{
+            name: getattr(saved, name)
+            for name in ("moments", "background_moments", "poses", "gains")
+        },
+    }
+    assert set(tensors) == {*found, "occupied", "crc32"}
+    for name, tensor in found.items():
+        np.testing.assert_array_equal(tensor, tensors[name], strict=True)
+    assert (behind.links.shape, behind.data.shape[1:]) == ((6, 3), (2, 4))
+    assert 0 < abs(saved.poses - voxels.Calibration.of(capture()).poses).max() < 0.1
+    assert saved.gains.mean(axis=1).argmin() == 0
+
+
+def test_the_checksum_of_a_scene_is_as_documented():
+    views = capture()
+    parts = [
+        np.array([camera.packed for camera in views.cameras]),
+        *views.images,
+        np.array([0.125, 0, 0, 0.03125, 0, 0, 0]),
+        np.packbits(views.masks[1]),
+    ]
+    expected = zlib.crc32(b"".join(part.tobytes() for part in parts))
+    assert checkpoint.read(STORED_2).request["scene"] == expected
+
+
+def test_version_2_loads_as_a_grid(device):
+    assert error_of(voxels.load(STORED_2, device), capture()) == pytest.approx(0.02673, rel=1e-3)
+
+
+def test_version_2_resumes(device, tmp_path):
+    file, steps = shutil.copy(STORED_2, tmp_path), []
+    grid = voxels.fit(
+        capture(),
+        device=device,
+        checkpoint=file,
+        resume=True,
+        progress=lambda now: steps.append(now.step),
+        **SETTINGS_2,
+    )
+    assert (steps[0], steps[-1]) == (16, 40)
+    assert error_of(grid, capture()) < 0.8 * error_of(voxels.load(STORED_2, device), capture())
+    assert (max(grid.shape), grid.background.links.shape) == (8, (8, 4))
+    assert grid.calibration.gains.mean(axis=1).argmin() == 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda saved: {"background_moments": saved.background_moments[1:]}, "its texels"),
+        (lambda saved: {"background_moments": -saved.background_moments}, "its texels"),
+        (lambda saved: {"recipe": replace(saved.recipe, layers=3)}, "its texels"),
+        (lambda _: {"background_moments": None}, "background_moments"),
+        (lambda saved: {"gains": saved.gains[1:]}, "its gains"),
+        (lambda saved: {"gains": np.inf * saved.gains}, "its gains"),
+        (lambda _: {"poses": None}, "its gains"),
+    ],
+)
+def test_parts_of_version_2_that_do_not_agree_are_named(tmp_path, spoil, cause):
+    saved, file = checkpoint.read(STORED_2), tmp_path / "run.checkpoint"
+    checkpoint.write(file, replace(saved, **spoil(saved)))
+    with pytest.raises(ValueError, match=rf"run\.checkpoint: .*{cause}"):
+        checkpoint.read(file)
