@@ -1,13 +1,13 @@
 """A small scene for the tests of voxel fitting: four matt balls, traced in NumPy."""
 
 import json
-from dataclasses import fields
 from functools import cache
 
 import numpy as np
 from PIL import Image
 
 import lightkiln as lk
+from lightkiln.bench.voxel_cases import as_view
 from lightkiln.camera import orbit
 from lightkiln.reference import voxels as reference
 from lightkiln.voxels import Stage
@@ -19,21 +19,11 @@ SUBPIXELS = 3  # along a pixel's side
 STAGE = Stage(12, 4, 333, (0.5, 0.2), (0.05, 0.01), 2e-2, 1e-2)
 
 
-def view_of(camera):
-    return reference.View(
-        **{
-            field.name: getattr(camera, field.name)
-            for field in fields(reference.View)
-            if field.name != "ndc"
-        }
-    )
-
-
 def photograph(camera):
     """[H, W, 4], with straight alpha."""
     width, height = camera.size
     fine = camera.resized((SUBPIXELS * width, SUBPIXELS * height))
-    origins, directions = reference.camera_rays(view_of(fine))
+    origins, directions = reference.camera_rays(as_view(fine))
     offsets = CENTERS - origins[:, None]
     along = np.vecdot(offsets, directions[:, None])
     inside = RADII**2 + along**2 - np.vecdot(offsets, offsets)
@@ -70,9 +60,12 @@ def write_scene(scene, folder):
     for split, views in (("train", scene.train), ("test", scene.test)):
         (folder / split).mkdir(parents=True)
         frames = []
-        for at, (camera, image) in enumerate(zip(views.cameras, views.images, strict=True)):
-            Image.fromarray(image).save(folder / split / f"{at:04}.png")
+        for at, (camera, mask) in enumerate(zip(views.cameras, views.masks, strict=True)):
+            Image.fromarray(views.images[at]).save(folder / split / f"{at:04}.png")
             pose = camera.camera_to_world * (1, -1, -1, 1)
             frames.append({"file_path": f"{split}/{at:04}", "transform_matrix": pose.tolist()})
+            if mask is not None:
+                frames[-1]["mask_path"] = f"{split}/mask{at}.png"
+                Image.fromarray(mask).save(folder / frames[-1]["mask_path"])
         document = {"fl_x": views.cameras[0].fx, "frames": frames}
         (folder / f"transforms_{split}.json").write_text(json.dumps(document))
