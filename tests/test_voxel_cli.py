@@ -7,17 +7,28 @@ import signal
 import subprocess
 import sys
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from lightkiln import cli, load_scene, voxels
+from lightkiln.layouts import save_cameras
 from lightkiln.metrics import over_background, psnr, ssim
+from lightkiln.scene import Points
 from lightkiln.voxels.training import Run
+from voxel_fits import (
+    TURN,
+    assert_same_grid,
+    capture,
+    degrees_between,
+    in_other_units,
+    with_blots,
+)
 from voxel_scene import balls, write_scene
 
-SHORT = ("--resolution", 16, "--steps", 24)
+SHORT, BRIEF = ("--resolution", 16, "--steps", 24), ("--resolution", 8, "--steps", 8)
 
 # The command, but its first round waits, so that the signal cannot come too early or too late.
 PAUSING = """
@@ -104,6 +115,17 @@ def orbit_of(succeeds, tmp_path, device):
         return np.array([Image.open(name) for name in files], int)
 
     return run
+
+
+@pytest.fixture
+def photos(folder):
+    """Writes a capture within `folder`, where `refuses` watches it."""
+
+    def write(scene):
+        write_scene(scene, folder / "photos")
+        return folder / "photos"
+
+    return write
 
 
 def raising(error):
@@ -352,6 +374,16 @@ def test_test_views_make_a_video_and_are_scored(succeeds, folder, device):
         ("fit {f} -o {f}/out.lkv --checkpoint {f}/train/../out.lkv", "must differ"),
         ("fit {f} -o {f}/out.lkv --checkpoint {f}/absent/run", "does not exist"),
         ("fit {f} -o {f}/out.lkv --checkpoint {f}/block.lkv", "is not a checkpoint"),
+        ("fit {f} -o {f}/out.lkv --kind 360", "--kind"),
+        ("fit {f} -o {f}/out.lkv --kind forward", "look much the same way"),
+        ("fit {f} -o {f}/out.lkv --kind forward --radius 2", "takes no box"),
+        ("fit {f} -o {f}/out.lkv --kind unbounded --recipe svox2", "is for bounded scenes"),
+        ("fit {f} -o {f}/out.lkv --downscale 0", "--downscale"),
+        ("fit {f} -o {f}/out.lkv --test-every -1", "--test-every"),
+        ("fit {f} -o {f}/out.lkv --save-cameras {f}/transforms_train.json", "exists; remove it"),
+        ("fit {f} -o {f}/out.lkv --save-cameras {f}/cameras.txt", "a .json file of its own"),
+        ("fit {f} -o {f}/out.json --save-cameras {f}/out.json", "a .json file of its own"),
+        ("fit {f} -o {f}/out.lkv --save-cameras {f}/absent/cameras.json", "does not exist"),
         ("fit {f} -o {f}/out.lkv --device tpu", "device must be"),
         ("render {f}/absent.lkv -o {f}/out", "absent.lkv: no such file"),
         ("render {f}/train/0000.png -o {f}/out", "0000.png: it is not"),
@@ -365,6 +397,13 @@ def test_test_views_make_a_video_and_are_scored(succeeds, folder, device):
         ("render {f}/block.lkv -o {f}/out --frames 0", "--frames"),
         ("render {f}/block.lkv -o {f}/out --elevation 90", "--elevation must be"),
         ("render {f}/block.lkv -o {f}/test --scene {f}", "holds the scene's images"),
+        ("render {f}/block.lkv -o {f}/out --arc 40", "--arc is for a fitted unbounded scene"),
+        ("render {f}/block.lkv -o {f}/out --arc 0", "--arc"),
+        ("render {f}/block.lkv -o {f}/out --downscale 2", "needs --scene"),
+        ("render {f}/block.lkv -o {f}/out --test-every 2", "needs --scene"),
+        ("render {f}/block.lkv -o {f}/out --show normals", "--show"),
+        ("render {f}/block.lkv --scene {f} --show depth", "--show depth needs -o"),
+        ("render {f}/block.lkv --scene {f} --arc 40", "--arc"),
         ("render {f}/block.lkv --scene {f} --up y", "--up"),
         ("render {f}/block.lkv --scene {f} --elevation 0", "--elevation"),
         ("render {f}/block.lkv --scene {f} --size 8x8", "cannot be scored"),
@@ -406,3 +445,131 @@ def test_views_of_mixed_sizes_are_scored_but_make_no_video(succeeds, refuses, fo
 def test_a_forward_facing_grid_has_no_orbit(refuses, folder):
     block(ndc=(2, 2)).save(folder / "wall.lkv")
     refuses("render {f}/wall.lkv -o {f}/out", "forward-facing")
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("forward", "a forward-facing"), ("unbounded", "an unbounded")]
+)
+def test_a_capture_is_recognised_and_needs_a_lkv(command, refuses, photos, device, kind, words):
+    path = photos(capture(kind))
+    refuses("fit {f}/photos -o {f}/out.NPZ", f".npz cannot hold {words} fit; write a .lkv")
+    result = command("fit", path, "-o", path / "out.lkv", *BRIEF, "--device", device, "--json")
+    assert f"as {words} scene" in result.stderr.splitlines()[0]
+    assert json.loads(result.stdout)["kind"] == kind
+    grid = voxels.load(path / "out.lkv", device)
+    assert bool(grid.background) != bool(grid.options.ndc_frame) == (kind == "forward")
+
+
+def test_the_options_for_photos_reach_the_library(succeeds, photos, device):
+    path, views = photos(capture("forward")), ("--downscale", 2, "--test-every", 4)
+    file, common = path / "out.lkv", ("--device", device, "--json")
+    options = ("--kind", "unbounded", "--precision", 0)
+    summary = succeeds("fit", path, "-o", file, *BRIEF, *views, *options, *common)
+    assert (summary["kind"], summary["test_views"]) == ("unbounded", 6)
+    scene = load_scene(path, downscale=2, test_every=4)
+    assert_same_grid(voxels.load(file, device), voxels.fit(scene, 8, 8, device, kind="unbounded"))
+
+    drawn = succeeds("render", file, "--scene", path, "-o", path / "frames", *views, *common)
+    assert drawn["views"] == list(scene.test.names)
+    assert drawn["psnr"] == pytest.approx(summary["psnr"])
+    assert np.asarray(Image.open(drawn["files"][0])).shape == (15, 20, 3)
+
+
+@pytest.mark.parametrize("flag", [None, "--refine-poses", "--refine-exposure"])
+def test_saved_cameras_read_back_as_the_fit_left_them(succeeds, photos, device, flag):
+    path, flags = photos(capture("forward")), [flag] if flag else []
+    file, options = (
+        path / "out.lkv",
+        ("--downscale", 2, "--test-every", 5, "--precision", 0, *flags),
+    )
+    saving = ("--save-cameras", path / "refined.json")
+    succeeds("fit", path, "-o", file, *SHORT, *options, *saving, "--device", device)
+    given = load_scene(path, downscale=2, test_every=5)
+    refining = {each[2:].replace("-", "_"): True for each in flags}
+    grid = voxels.fit(given, 16, 24, device, **refining)
+    np.testing.assert_array_equal(voxels.load(file, device).sh.numpy(), grid.sh.numpy())
+
+    saved = load_scene(path / "refined.json", downscale=2)
+    assert saved.is_test == given.is_test
+    np.testing.assert_array_equal(saved.images, given.images)
+    expected = (*(grid.calibration or given.train).cameras, *given.test.cameras)
+    for found, camera in zip(saved.train.cameras + saved.test.cameras, expected, strict=True):
+        assert found.packed == pytest.approx(camera.packed, abs=1e-9)
+    assert (degrees_between(saved.cameras, given.cameras).max() > 1e-3) == (
+        flag == "--refine-poses"
+    )
+
+
+def test_saved_cameras_do_not_overwrite_a_file_of_points(refuses, folder):
+    scene = load_scene(folder)
+    scene.points = Points(np.zeros((1, 3)), np.zeros((1, 3), np.uint8))
+    save_cameras(scene, folder / "given.json")
+    (folder / "refined_points.ply").write_text("another cloud")
+    fit = "fit {f}/given.json -o {f}/out.lkv --resolution 8 --steps 8"
+    refuses(fit + " --save-cameras {f}/refined.json", "refined_points.ply")
+
+
+def test_masked_pixels_are_not_scored(succeeds, photos, device):
+    scene = with_blots(capture("forward"))
+    path, common = photos(scene), ("--device", device, "--json")
+    summary = succeeds("fit", path, "-o", file := path / "out.lkv", *SHORT, *common)
+    drawn = succeeds("render", file, "--scene", path, *common)
+    colors = voxels.load(file, device).render(scene.test.cameras).color.numpy().clip(0, 1)
+    errors = np.square(colors - np.array(scene.test.images)[..., :3] / 255)
+    expected = [
+        psnr(each[mask].mean()) for each, mask in zip(errors, scene.test.masks, strict=True)
+    ]
+    assert drawn["psnr_by_file"] == pytest.approx(expected, abs=0.01)
+    assert summary["psnr"] == pytest.approx(np.mean(expected), abs=0.01)
+    assert summary["psnr"] > psnr(errors.mean()) + 1
+
+
+@cache
+def fitted_askew(kind, device):
+    """In a world whose axes say nothing of which way is up."""
+    scene = in_other_units(capture(kind), 30, (500, -200, 90), TURN)
+    return voxels.fit(scene, 32 if kind == "forward" else 16, 60, device)
+
+
+def likeness(frame, images):
+    """The best correlation of the frame with any of the images."""
+    values = np.array([frame, *(image[..., :3] for image in images)], float)
+    values -= values.mean(axis=(1, 2), keepdims=True)
+    return np.corrcoef(values.reshape(len(values), -1))[0, 1:].max()
+
+
+@pytest.mark.parametrize(("kind", "size"), [("forward", "40x30"), ("unbounded", "32x24")])
+def test_a_capture_is_filmed_upright_without_its_scene(orbit_of, device, kind, size):
+    frames = orbit_of(fitted_askew(kind, device), "--frames", 4, "--size", size)
+    images = capture(kind).images
+    for frame in frames:
+        assert likeness(frame, images) > max(0.35, likeness(frame[::-1, ::-1], images))
+    assert abs(frames[0] - frames[2]).mean() > 1
+
+
+def test_an_arc_swings_to_either_side_of_where_an_orbit_starts(orbit_of, device):
+    grid, size = fitted_askew("unbounded", device), ("--size", "16x12")
+    orbit = orbit_of(grid, "--frames", 8, "--elevation", 0, *size)
+    swing = orbit_of(grid, "--frames", 4, "--arc", 90, *size)
+    assert abs(swing - orbit[[0, 1, 0, 7]]).max() <= 1
+    assert abs(swing[1] - swing[3]).mean() > 3
+
+
+@pytest.mark.parametrize("option", ["--up z", "--elevation 10", "--arc 30"])
+def test_a_forward_facing_fit_takes_no_options_of_orbits(refuses, folder, option):
+    fitted_askew("forward", "cpu").save(folder / "wall.lkv")
+    refuses("render {f}/wall.lkv -o {f}/out " + option, "this grid faces forward")
+
+
+def test_depth_is_grey_and_brighter_when_nearer_on_one_scale(succeeds, folder, device):
+    render = ("render", folder / "block.lkv", "--scene", folder, "--device", device, "--json")
+    drawn = succeeds(*render, "--show", "depth", "-o", folder / "depths")
+    assert drawn["psnr"] == succeeds(*render)["psnr"]
+    frames = np.array([Image.open(name) for name in drawn["files"]], int)
+    assert (frames == frames[..., :1]).all()
+    seen = block().render(balls().test.cameras)
+    assert not frames[seen.alpha == 0].any()
+    products = (frames[..., 0] * seen.depth)[(seen.alpha > 0.999) & (frames[..., 0] < 255)]
+    assert len(products) > 100
+    assert products == pytest.approx(np.median(products), rel=0.02)
+    assert 200 < frames[0].max() < 255

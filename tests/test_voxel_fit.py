@@ -11,10 +11,11 @@ import pytest
 
 import lightkiln as lk
 from lightkiln import _native, voxels
-from lightkiln.metrics import over_background, psnr
+from lightkiln.metrics import over_background
 from lightkiln.voxels import Recipe, Stage, checkpoint, memory
 from lightkiln.voxels.checkpoint import Position
 from lightkiln.voxels.training import Run
+from voxel_fits import assert_same_grid, in_other_units, quality
 from voxel_scene import CENTERS, RADII, STAGE, balls, seen_by
 
 
@@ -32,33 +33,9 @@ BRIEF, THOROUGH = small_recipe(20, rays=256), small_recipe(80, rays=384)
 GOOD = 23  # dB on the test views, where a blank picture scores 8.7
 
 
-def quality(grid, scene, background=1.0):
-    scores = []
-    for camera, image in zip(scene.test.cameras, scene.test.images, strict=True):
-        error = grid.render(camera).color.numpy().clip(0, 1) - over_background(image, background)
-        scores.append(psnr(np.square(error).mean()))
-    return np.mean(scores)
-
-
-def assert_same_grid(found, expected):
-    assert (found.box, found.options) == (expected.box, expected.options)
-    np.testing.assert_array_equal(found.links.numpy().clip(-1), expected.links.numpy().clip(-1))
-    assert found.density.numpy().tobytes() == expected.density.numpy().tobytes()
-    assert found.sh.numpy().tobytes() == expected.sh.numpy().tobytes()
-
-
 @cache
 def fitted(device, recipe):
     return voxels.fit(balls(), device=device, recipe=recipe)
-
-
-def in_other_units(scene, scale, shift):
-    def moved(camera):
-        pose = camera.camera_to_world.copy()
-        pose[:3, 3] = scale * pose[:3, 3] + shift
-        return replace(camera, camera_to_world=pose)
-
-    return lk.Scene(map(moved, scene.cameras), scene.images, is_test=scene.is_test)
 
 
 def with_images(images):
