@@ -37,6 +37,7 @@ from lightkiln.devices import device_number
 from lightkiln.files import check_writable
 from lightkiln.images import write_image
 from lightkiln.layouts import save_cameras
+from lightkiln.layouts.saving import points_file
 from lightkiln.metrics import score_view
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.voxels import Grid
@@ -316,8 +317,9 @@ def _check_camera_file(path: Path, output: Path) -> None:
     check_writable(path)
     if path.suffix.lower() != ".json" or path.resolve() == output.resolve():
         raise ValueError(f"--save-cameras must name a .json file of its own, got {path}")
-    if path.exists():
-        raise FileExistsError(f"{path} exists; remove it, or pass another --save-cameras")
+    for file in (path, points_file(path)):
+        if file.exists():
+            raise FileExistsError(f"{file} exists; remove it, or pass another --save-cameras")
 
 
 def _video_path(output: Path | None, fps: float | None) -> Path | None:

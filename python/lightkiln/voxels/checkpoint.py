@@ -111,7 +111,9 @@ def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
     integer(position.rays_drawn, "its count of rays", 0)
     poses, gains = tensors.get("poses"), tensors.get("gains")
     if gains is not None and not (
-        poses is not None and gains.shape == poses.shape[:2] and np.isfinite(np.log(gains)).all()
+        poses is not None
+        and gains.shape == poses.shape[:2]
+        and ((gains > 0) & (gains < np.inf)).all()
     ):
         raise ValueError("its gains do not fit its poses")
     extras = tensors.get("background_moments"), poses, gains

@@ -75,6 +75,7 @@ def find_domain(
     tight = kind != "bounded"
     if center is None or radius is None:
         _require_parallax(views)
+        _require_points_ahead(views)
         if kind == "forward":
             return _forward_domain(views)
         tight |= views.box is not None
@@ -145,6 +146,18 @@ def _require_parallax(views: Scene) -> None:
     eyes = _poses(views)[..., 3]
     if np.ptp(eyes, axis=0).max() <= 1e-9 * abs(eyes).max():
         raise ValueError("fit: all cameras stand at one point, so the images hold no depth")
+
+
+def _require_points_ahead(views: Scene) -> None:
+    """Cameras with their axes mixed up would see far more of the points if they turned round."""
+    if views.points is None or not len(known := views.points.positions):
+        return
+    known, ahead, behind = known[:: -(-len(known) // _PROBED_SIDE**3)], 0, 0
+    for camera in (views.cameras[at] for at in _probed(views)):
+        ahead += project(camera, known)[1].sum()
+        behind += project(camera, 2 * camera.camera_to_world[:3, 3] - known)[1].sum()
+    if behind > 4 * ahead:
+        raise ValueError(_NOTHING_IN_COMMON)
 
 
 def _subject_box(views: Scene) -> tuple[_Floats, _Floats]:

@@ -19,7 +19,10 @@ class DeviceViews:
     def __init__(self, scene: Scene, device: int) -> None:
         starts = np.cumsum([0] + [math.prod(camera.size) for camera in scene.cameras])
         pixels = np.concatenate([image.reshape(-1, 4) for image in scene.images])
-        self.has_alpha = bool(pixels[:, 3].min() < 255)
+        self.has_alpha = any(
+            (image[..., 3] < 255).any(where=True if mask is None else mask)
+            for image, mask in zip(scene.images, scene.masks, strict=True)
+        )
         self.masked = any(mask is not None for mask in scene.masks)
         self.counted = 1.0  # the share of pixels that are not masked
         words = pixels.view(INT)[:, 0]
