@@ -10,7 +10,7 @@ from lightkiln.cli import drawing
 from lightkiln.voxels import Frame, Grid
 from lightkiln.voxels.domain import NDC_SLOPE, SURROUNDED_REACH
 
-_FOV_DEGREES = 50  # across the longer side, from within a capture
+_FOV_DEGREES = 65  # across the longer side, from within a capture
 _SWAY = 0.6  # of the way to a forward-facing capture's outermost camera
 _FRAMED = 0.6  # of a forward-facing grid's width, whose rim few of the cameras saw
 
