@@ -15,6 +15,7 @@ from lightkiln.scene import Points
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.stereo import match_views
 from lightkiln.spheres.views import mean_score
+from voxel_fits import in_other_units, with_axes_mixed_up
 from voxel_scene import CENTERS, COLORS, RADII, balls, write_scene
 
 STEPS = 400
@@ -129,6 +130,18 @@ def test_an_opaque_capture_from_all_round_needs_no_points(device):
     assert quality(scene_of(images=images), device) > 19
 
 
+def test_an_orbit_that_faces_away_is_named():
+    with pytest.raises(ValueError, match=r"nothing in common; check .* the layout's axes"):
+        spheres.fit(with_axes_mixed_up(balls()), device="cpu")
+
+
+def test_a_scene_too_far_out_for_float32_is_refused(device):
+    shifted = in_other_units(balls(), 1, (0, 1e5, 0))
+    assert quality(shifted, device) > quality(balls(), device) - 1
+    with pytest.raises(ValueError, match=r"too far from the origin.*\(-?0, 5000000, -?0\)"):
+        spheres.fit(in_other_units(balls(), 1, (0, 5e6, 0)), device=device)
+
+
 def test_the_renderers_refuse_a_lens(request):
     camera = replace(balls().cameras[0], distortion=LENS)
     arrays = [each.astype(np.float32) for each in (CENTERS, RADII, COLORS)]
@@ -154,9 +167,9 @@ def test_render_scores_views_with_a_lens_and_masks(python, tmp_path, device):
     Cloud(CENTERS, RADII, COLORS, np.ones(4), 1e-3, None, None, (1, 1, 1)).save(tmp_path / "a.lks")
 
     words = ("render", tmp_path / "a.lks", "-o", tmp_path / "out", "--scene", file, "--json")
-    options = ("--test-every", 10, "--downscale", 2, "--device", device)
+    options = ("--test-every", 10, "--downscale", 1.6, "--device", device)
     result = python("-m", "lightkiln", "spheres", *words, *options)
     assert result.returncode == 0, result.stderr
     summary = json.loads(result.stdout)
-    assert [Image.open(name).size for name in summary["files"]] == [(16, 16)] * 2
+    assert [Image.open(name).size for name in summary["files"]] == [(20, 20)] * 2
     assert summary["psnr"] > 18

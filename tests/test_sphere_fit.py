@@ -11,6 +11,8 @@ from PIL import Image
 import lightkiln as lk
 from lightkiln import spheres
 from lightkiln.camera import orbit
+from lightkiln.layouts.points import write_points
+from lightkiln.scene import Points
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.views import mean_score, score
 from voxel_scene import write_scene
@@ -168,7 +170,7 @@ def test_a_bad_scene_is_named(scene, device):
         (scene.test, "no training views"),
         (mixed, "all orthographic, or none"),
         (lk.Scene(cameras, images, masks=np.zeros((24, *SIZE), bool)), "masks leave no pixel"),
-        (lk.Scene(cameras[:1], images[:1]), "common point"),
+        (lk.Scene(cameras[:1], images[:1]), "stand at one point"),
         (lk.Scene(cameras, np.zeros_like(images)), "no point is opaque"),
     ):
         with pytest.raises(ValueError, match=cause):
@@ -256,8 +258,9 @@ def test_up_radius_and_gamma_change_the_picture(frames_of):
     [
         ("fit {f}/absent -o {f}/out.lks", "absent: no such file"),
         ("fit {f}/absent -o {f}/absent/out.lks", "does not exist"),
-        ("fit {f} -o {f}/train/0000.png", "would replace an image"),
-        ("fit {f} -o {f}/transforms_test.json", "would replace a JSON file"),
+        ("fit {f} -o {f}/train/0000.png", "must end in .lks or .ply"),
+        ("fit {f} -o {f}/transforms_test.json", "must end in .lks or .ply"),
+        ("fit {f} -o {f}/points.ply", "may hold a scene's points"),
         ("fit {f} -o {f}/out.lks --background 255,0,0", "--background must be"),
         ("fit {f} -o {f}/out.lks --steps 0", "steps must be"),
         ("render {f}/train/0000.png -o {f}/out", "0000.png: "),
@@ -277,6 +280,7 @@ def test_bad_input_ends_with_one_line(command, folder, words, cause):
 
     cloud = cloud_of(CENTERS, RADII)
     cloud.save(folder / "a.ply")
+    write_points(folder / "points.ply", Points(CENTERS, np.zeros((4, 3), np.uint8)))
     replace(cloud, features=np.ones((4, 5)), background=(0,) * 5).save(folder / "wide.lks")
     before = contents()
     result = command(*(word.format(f=folder) for word in words.split()))

@@ -12,7 +12,7 @@ from lightkiln.metrics import over_background
 from lightkiln.scene import Points
 from lightkiln.voxels.domain import find_domain
 from lightkiln.voxels.training import Run
-from voxel_fits import KINDS, TURN, capture, changed, in_other_units
+from voxel_fits import KINDS, TURN, capture, changed, in_other_units, with_axes_mixed_up
 from voxel_scene import balls
 
 SIZE = (16, 12)
@@ -52,14 +52,7 @@ def points_at(positions):
 
 
 def domain_of(scene, kind=None, center=None, radius=None):
-    return find_domain(scene.train, kind, 1.0, center, radius)
-
-
-def with_axes_mixed_up(scene):
-    """OpenGL's read as OpenCV's, so that each camera faces away."""
-    poses = (camera.camera_to_world * (1, -1, -1, 1) for camera in scene.cameras)
-    pairs = zip(scene.cameras, poses, strict=True)
-    return changed(scene, cameras=[replace(c, camera_to_world=pose) for c, pose in pairs])
+    return find_domain(scene.train, kind, None, center, radius)
 
 
 PATCH = [(x, 0, z) for x in (-0.3, -0.1, 0.1, 0.3) for z in (-0.2, 0, 0.2)]
@@ -98,14 +91,17 @@ def test_photos_face_forward_only_side_by_side_and_looking_one_way(cameras, kind
     assert voxels.scene_kind(photos(cameras)) == kind
 
 
-def test_a_plain_backdrop_is_bounded_if_it_has_the_backgrounds_colour():
+def test_a_plain_backdrop_is_bounded_and_gives_the_background_its_colour():
     def on(color):
         images = [over_background(image, color).clip(0, 1) for image in balls().images]
         return changed(balls(), images=images)
 
-    assert voxels.scene_kind(on(1.0)) == voxels.scene_kind(on(0.99)) == "bounded"
-    assert voxels.scene_kind(on(0.0)) == "unbounded"
+    for color, background in [(1, 1), (0.99, 1), (0.95, 0.95), (0, 0), ((0, 0.6, 0.2),) * 2]:
+        assert voxels.scene_kind(on(color)) == "bounded"
+        assert np.allclose(domain_of(on(color)).color, background, atol=1 / 255)
     assert voxels.scene_kind(on(0.0), background=0) == "bounded"
+    assert voxels.scene_kind(on(0.0), background=1) == "unbounded"
+    assert domain_of(photos(arc(330))).color == (0.5, 0.5, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -118,8 +114,21 @@ def test_most_of_the_border_must_be_backdrop(blank, kind):
     assert voxels.scene_kind(changed(scene, images=[image] * len(scene))) == kind
 
 
-def test_cut_out_subjects_are_bounded_even_from_one_side():
-    assert voxels.scene_kind(lk.Scene(WALL, [np.zeros((12, 16, 4), np.uint8)] * 12)) == "bounded"
+@pytest.mark.parametrize(("rows", "kind"), [(0, "unbounded"), (2, "bounded")])
+def test_a_subject_may_fill_most_of_a_border_that_is_transparent(rows, kind):
+    scene = photos(arc(330))
+    image = scene.images[0].copy()
+    image[:rows, :, 3] = image[-1, :3, 3] = 0
+    assert voxels.scene_kind(changed(scene, images=[image] * len(scene))) == kind
+
+
+def test_a_cut_out_subject_seen_from_one_side_is_bounded_if_it_can_be_placed():
+    blank = [np.zeros((12, 16, 4), np.uint8)] * 12
+    assert voxels.scene_kind(lk.Scene(arc(35), blank)) == "bounded"
+    assert voxels.scene_kind(lk.Scene(WALL, blank, box=[(-1, 2, -1), (1, 4, 1)])) == "bounded"
+    assert domain_of(lk.Scene(WALL, blank), center=(0, 3, 0), radius=1).kind == "bounded"
+    unplaced = domain_of(lk.Scene(WALL, blank))
+    assert (unplaced.kind, unplaced.color) == ("forward", (1, 1, 1))
 
 
 def test_held_out_views_have_no_say():
@@ -140,6 +149,28 @@ def test_held_out_views_have_no_say():
 def test_views_with_no_parallax_are_named(cameras, cause, kind):
     with pytest.raises(ValueError, match=cause):
         voxels.fit(photos(cameras), device="cpu", kind=kind)
+
+
+def test_a_hand_held_panorama_is_named_by_its_points():
+    eyes = np.random.default_rng(0).normal(0, 0.002, (12, 3))
+    scene = photos(looking(eyes, around(40)), points=points_at(5 * around(90, 50)))
+    with pytest.raises(ValueError, match="all cameras stand at one point"):
+        domain_of(scene)
+    assert domain_of(changed(scene, cameras=looking(50 * eyes * (1, 0, 1), around(40))))
+
+
+@pytest.mark.parametrize("axes", [(1, 1, 1, 1), (1, -1, -1, 1)], ids=["opencv", "opengl"])
+@pytest.mark.parametrize("turn", [np.eye(3), TURN], ids=["upright", "tilted"])
+def test_a_hand_held_orbit_given_as_world_to_camera_is_named(axes, turn):
+    eyes, aims = np.random.default_rng(0).normal(0, 0.15, (2, 30, 3))
+    eyes += (0, 0, 1) - 3 * around(330, 30)
+    scene = in_other_units(photos(looking(eyes, aims - eyes)), 1, 0, turn)
+    assert domain_of(scene).kind == "unbounded"
+    poses = (np.linalg.inv(camera.camera_to_world * axes) * axes for camera in scene.cameras)
+    cameras = [replace(scene.cameras[0], camera_to_world=pose) for pose in poses]
+    for fit in (voxels.fit, lk.spheres.fit):
+        with pytest.raises(ValueError, match="seem to be world-to-camera"):
+            fit(photos(cameras), device="cpu")
 
 
 @pytest.mark.parametrize("kind", ["bounded", "unbounded"])
@@ -210,7 +241,8 @@ def test_a_box_that_is_given_whole_is_trusted_and_has_a_background():
 
 def test_a_scenes_own_box_is_used_unless_another_is_given():
     scene = changed(balls(), box=[(-1, -1, -0.75), (1, 1.5, 1)])
-    assert domain_of(scene)[:4] == ("bounded", (0, 0.25, 0.125), (1, 1.25, 0.875), True)
+    assert domain_of(scene)[:3] == ("bounded", (0, 0.25, 0.125), (1, 1.25, 0.875))
+    assert domain_of(scene).tight
     assert domain_of(scene, radius=2)[1:3] == ((0, 0.25, 0.125), (2, 2, 2))
     with pytest.raises(ValueError, match="nothing in common"):
         domain_of(changed(balls(), box=[(90, 90, 90), (91, 91, 91)]))

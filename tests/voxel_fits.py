@@ -40,6 +40,13 @@ def in_other_units(scene, scale, shift, turn=None):
     return changed(scene, cameras=map(moved, scene.cameras))
 
 
+def with_axes_mixed_up(scene):
+    """OpenGL's read as OpenCV's, so that each camera faces away."""
+    poses = (camera.camera_to_world * (1, -1, -1, 1) for camera in scene.cameras)
+    pairs = zip(scene.cameras, poses, strict=True)
+    return changed(scene, cameras=[replace(c, camera_to_world=pose) for c, pose in pairs])
+
+
 def with_blots(scene, seed=0):
     """A ninth of every view, somewhere else each time, is noise and is masked."""
     random, images, masks = np.random.default_rng(seed), [], []

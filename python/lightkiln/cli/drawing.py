@@ -94,7 +94,7 @@ def scene_views(
     output: Path | None,
     frames: int | None,
     size: tuple[int, int] | None,
-    downscale: int | None = None,
+    downscale: float | None = None,
     test_every: int | None = None,
 ) -> tuple[list[Camera], Scene | None]:
     """Cameras spread evenly over a scene's test views, or else over all of it, and those views

@@ -15,7 +15,6 @@ from lightkiln.container import Format
 from lightkiln.files import check_writable
 from lightkiln.layouts import load_scene
 from lightkiln.scene import Scene
-from lightkiln.textures.naming import IMAGE_SUFFIXES
 
 ScenePath = Annotated[
     Path,
@@ -24,7 +23,7 @@ ScenePath = Annotated[
     ),
 ]
 Downscale = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Make the scene's images N times smaller.")
+    float | None, typer.Option(min=1, metavar="N", help="Make the scene's images N times smaller.")
 ]
 TestEvery = Annotated[
     int | None,
@@ -37,7 +36,7 @@ Background = Annotated[
 ]
 
 
-def read_scene(path: Path, downscale: int | None, test_every: int | None) -> Scene:
+def read_scene(path: Path, downscale: float | None, test_every: int | None) -> Scene:
     """`load_scene`, with its own defaults for the options that were not given."""
     options: dict[str, Any] = {"downscale": downscale, "test_every": test_every}
     given = {name: value for name, value in options.items() if value is not None}
@@ -52,14 +51,11 @@ def print_summary(summary: dict[str, Any], line: str, as_json: bool) -> None:
         print(line.format_map(summary))
 
 
-def check_output(output: Path, own_suffix: str) -> None:
-    """Require a place to save to that cannot be one of a scene's files."""
+def check_output(output: Path, *suffixes: str) -> None:
+    """Require a place to save to, whose suffix keeps it from being one of the input's files."""
     check_writable(output)
-    if output.exists() and (suffix := output.suffix.lower()) in (*IMAGE_SUFFIXES, ".json", ".npy"):
-        victim = {".json": "a JSON file", ".npy": "an array"}.get(suffix, "an image")
-        raise ValueError(
-            f"cannot write {output}: it would replace {victim}; choose a {own_suffix} name"
-        )
+    if output.suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {output}: its name must end in {' or '.join(suffixes)}")
 
 
 def check_checkpoint(checkpoint: Path, output: Path, resume: bool, kind: Format) -> None:

@@ -24,6 +24,7 @@ from lightkiln.cli.fitting import (
 )
 from lightkiln.images import write_image
 from lightkiln.spheres import Cloud
+from lightkiln.spheres.ply import has_radii
 from lightkiln.spheres.views import mean_score, score
 
 app = typer.Typer(help="Differentiable sphere rendering.")
@@ -56,7 +57,12 @@ def fit(
 ) -> None:
     """Fit spheres to posed images."""
     device, backdrop = resolve(device), parse_color(background)
-    check_output(output, ".lks")
+    check_output(output, ".lks", ".ply")
+    if output.suffix.lower() == ".ply" and output.exists() and not has_radii(output):
+        raise FileExistsError(
+            f"cannot write {output}: it is not an earlier fit, and may hold a scene's points; "
+            "remove it, or choose another name"
+        )
     first = None if start is None else spheres.load(start)
     scene = read_scene(path, downscale, test_every)
 

@@ -94,7 +94,7 @@ def fit(
     background: Annotated[
         str | None,
         typer.Option(
-            metavar="R,G,B", help="Behind everything, from 0 to 1. White if bounded, or else grey."
+            metavar="R,G,B", help="Behind everything, from 0 to 1. By default the backdrop's."
         ),
     ] = None,
     center: Annotated[
@@ -127,10 +127,10 @@ def fit(
     device, backdrop = resolve(device), None if background is None else parse_color(background)
     middle, half = _parse_box(center, radius)
     integer(seed, "--seed", 0, 2**64 - 1)
-    check_output(output, ".lkv")
+    check_output(output, ".lkv", ".npz")
     rounding = _rounding(precision, output)
     if cameras is not None:
-        _check_camera_file(cameras, output)
+        _check_camera_file(cameras)
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
     check_checkpoint(checkpoint, output, resume, CHECKPOINT)
 
@@ -313,10 +313,10 @@ def _rounding(precision: float | None, output: Path) -> float:
     return precision
 
 
-def _check_camera_file(path: Path, output: Path) -> None:
+def _check_camera_file(path: Path) -> None:
     check_writable(path)
-    if path.suffix.lower() != ".json" or path.resolve() == output.resolve():
-        raise ValueError(f"--save-cameras must name a .json file of its own, got {path}")
+    if path.suffix.lower() != ".json":
+        raise ValueError(f"--save-cameras must name a .json file, got {path}")
     for file in (path, points_file(path)):
         if file.exists():
             raise FileExistsError(f"{file} exists; remove it, or pass another --save-cameras")

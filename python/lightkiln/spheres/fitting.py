@@ -26,6 +26,7 @@ _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
 _GPU_STEPS, _CPU_STEPS = 20_000, 3_000
 _MOST_SPHERES = 2**26
+_MOST_ROUNDING = 0.25  # of a centre, in pixels
 _Rows = NDArray[np.float32]
 
 
@@ -122,7 +123,13 @@ def _cloud(
 
 def _lengths(scene: Scene, rows: _Rows, background: _Rows) -> Lengths:
     near, far = _cloud(rows, 1, None, None, background).depth_range(scene.cameras)
-    pixel = pixel_size(scene, np.median(rows[:, _CENTER], axis=0))
+    middle = np.median(rows[:, _CENTER], axis=0)
+    pixel = pixel_size(scene, middle)
+    if np.spacing(abs(middle).max()) > _MOST_ROUNDING * pixel:
+        raise ValueError(
+            "fit: the scene is too far from the origin for a cloud's float32 centres; subtract "
+            f"about ({', '.join(f'{each:.0f}' for each in middle)}) from its cameras and points"
+        )
     # Spheres wander, and the result is also seen from other places.
     radius, large = np.quantile(rows[:, _RADIUS], [0.5, 0.95]).tolist()
     return Lengths(radius, large, pixel, near / 4, far + (far - near) / 4)

@@ -27,6 +27,13 @@ def is_ply(path: Path) -> bool:
         return file.read(4) in (b"ply\n", b"ply\r") or path.suffix.lower() == ".ply"
 
 
+def has_radii(path: Path) -> bool:
+    try:
+        return "radius" in _read_vertices(path)
+    except ValueError:
+        return False
+
+
 def read_ply(path: Path) -> Spheres:
     """Raises ValueError with the cause alone, for the caller to add the file's name."""
     columns = _read_vertices(path)

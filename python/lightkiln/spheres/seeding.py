@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.framing import packed_cameras, viewed_cube
+from lightkiln import pose_checks
+from lightkiln.framing import look_one_way, packed_cameras, viewed_cube
 from lightkiln.scene import Points, Scene
 from lightkiln.spheres.spacing import estimate_radii
 from lightkiln.spheres.stereo import match_views
@@ -16,6 +17,7 @@ _STRAY = 4  # times the distance from the middle within which nine points in ten
 _FEWEST_POINTS = 8  # fewer have no spacing to speak of
 _CUT_OUT = 0.01  # the share of transparent pixels from which an image has a silhouette
 _SCATTER = 0.6  # how far a point's copies lie from it, in its radii
+_REMEDY = "give a point cloud as the start"
 
 
 class Seeds(NamedTuple):
@@ -27,12 +29,13 @@ class Seeds(NamedTuple):
 def first_spheres(scene: Scene, count: int, random: np.random.Generator) -> Seeds:
     """Up to `count` spheres for pinhole views: on the scene's points and, in opaque images, where
     the views match. Without either, they fill the silhouettes."""
+    _require_usable_poses(scene)
     known: list[tuple[NDArray[Any], NDArray[Any]]] = []
     if scene.points is not None and len(scene.points.positions) >= _FEWEST_POINTS:
         positions, colors = _without_strays(scene.points)
         known.append((positions, colors / np.float32(255)))
     # Structure from motion leaves plain surfaces bare, and a fit does not close wide gaps.
-    if not (scene.cameras[0].orthographic or (_has_silhouettes(scene) and _has_focus(scene))):
+    if not (scene.cameras[0].orthographic or (_has_silhouettes(scene) and viewed_cube(scene))):
         matches = match_views(scene)
         if matches is not None and len(matches.views) >= _FEWEST_POINTS:
             # A surface that many views show has as many points, and needs no more than another.
@@ -77,12 +80,12 @@ def _has_silhouettes(scene: Scene) -> bool:
     return bool(np.median(shares) > _CUT_OUT)
 
 
-def _has_focus(scene: Scene) -> bool:
-    try:
-        viewed_cube(scene, "")
-    except ValueError:
-        return False
-    return True
+def _require_usable_poses(scene: Scene) -> None:
+    pose_checks.require_parallax(scene)
+    pose_checks.require_points_ahead(scene, _REMEDY)
+    pose_checks.require_camera_to_world(scene, _REMEDY)
+    if not (len(pose_checks.probed_points(scene)) or viewed_cube(scene) or look_one_way(scene)):
+        raise pose_checks.nothing_in_common(_REMEDY)
 
 
 def inside_silhouettes(points: NDArray[np.float32], scene: Scene) -> NDArray[np.float32]:
@@ -114,13 +117,18 @@ def random_start(
     scene: Scene, count: int, random: np.random.Generator
 ) -> tuple[NDArray[np.float32], float]:
     """Up to `count` centres spread through the visual hull, and a radius at which they fill it."""
-    focus, half = viewed_cube(scene, "pass start=, a point cloud")
+    if (cube := viewed_cube(scene)) is None:
+        raise pose_checks.nothing_in_common(_REMEDY)
+    focus, half = cube
     found, drawn = np.empty((0, 3), np.float32), 0
     while len(found) < count and drawn < _DRAWS_PER_SPHERE * count:
         batch = min(_ROUND, 16 * count)
         points = (focus + random.uniform(-half, half, (batch, 3))).astype(np.float32)
         found, drawn = np.concatenate([found, inside_silhouettes(points, scene)]), drawn + batch
     if len(found) == 0:
-        raise ValueError("fit: no point is opaque in every image; check the poses and the alpha")
+        raise ValueError(
+            "fit: no point is opaque in every image; check the alpha, and that the poses are "
+            "camera-to-world with the layout's axes"
+        )
     volume = (2 * half) ** 3 * len(found) / drawn
     return found[:count], float((volume / len(found[:count])) ** (1 / 3))

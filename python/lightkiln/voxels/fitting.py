@@ -29,7 +29,7 @@ from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.checkpoint import Checkpoint, Position
 from lightkiln.voxels.domain import Domain, Kind, check_kind, find_domain, scene_kind
 from lightkiln.voxels.grid import Grid, on_device, on_host
-from lightkiln.voxels.options import Options, Triple, triple
+from lightkiln.voxels.options import Options, Triple
 from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
 from lightkiln.voxels.start import first_grid
@@ -66,7 +66,7 @@ def fit(
     kind: "bounded", "unbounded" (with a multi-sphere background) or "forward" (in NDC); by default
         what `scene_kind` finds.
     background: the colour behind transparent pixels, and behind the result, from 0 to 1. By default
-        white for a bounded scene, and grey for the others.
+        that of a plain backdrop, or else white for a bounded scene and grey for the others.
     center, radius: a box that holds the subject; by default it follows from the cameras.
     recipe: "default", "svox2", or a `Recipe`, which has its own resolution and steps.
     refine_poses, refine_exposure: also fit each training view's pose, or its gain in each channel.
@@ -91,10 +91,7 @@ def fit(
         refine_poses=plan.refine_poses or refine_poses,
         refine_exposure=plan.refine_exposure or refine_exposure,
     )
-    if background is None:
-        background = 1.0 if domain.kind == "bounded" else 0.5
-    colour = triple(background, "background", 0, 1)
-    request = {}
+    colour, request = domain.color, {}
     if checkpoint is not None:
         check_writable(checkpoint)
         if not resume:
@@ -193,7 +190,7 @@ def plan_fit(
 ) -> tuple[Domain, Recipe]:
     """Where and how `fit` would work, or why it would not."""
     views = _training_views(scene)
-    domain = find_domain(views, kind, 1.0 if background is None else background, center, radius)
+    domain = find_domain(views, kind, background, center, radius)
     return domain, _recipe_for(views, resolution, steps, device, domain.kind, recipe)
 
 
