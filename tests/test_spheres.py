@@ -5,12 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lightkiln as lk
-from lightkiln.bench.sphere_accuracy import CASES, FAR, NEAR, RIM, Case, as_view, compare
+from lightkiln.bench.sphere_accuracy import CASES, FAR, NEAR, Case, compare
 from lightkiln.camera import Camera, orbit
 from lightkiln.devices import device_number
 from lightkiln.reference import spheres as reference
 from lightkiln.spheres.rendering import Rendering, render
 from lightkiln.tensors import to_numpy, upload
+from lightkiln.testing.spheres import RIM, as_view
 
 CASE = Case(60, (33, 19), (0.05, 0.5), 0.1)
 OPTIONS = {"camera": CASE.camera(), "gamma": CASE.gamma, "near": NEAR, "far": FAR}

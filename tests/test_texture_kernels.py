@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lightkiln.bench import texture_accuracy
-from lightkiln.bench.texture_cases import CASES, Case, as_reference
+from lightkiln.bench.texture_cases import CASES, Case
 from lightkiln.reference import textures as reference
 from lightkiln.reference.fp8 import e4m3_values, from_e4m3
+from lightkiln.testing.textures import as_reference
 from lightkiln.textures import Texture, layout, quantization
 
 

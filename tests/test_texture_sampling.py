@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import lightkiln as lk
-from lightkiln.bench.texture_cases import Case, as_reference
+from lightkiln.bench.texture_cases import Case
 from lightkiln.reference import texture_sampling as reference
+from lightkiln.testing.textures import as_reference
 from lightkiln.textures import Texture
 from lightkiln.textures.sampling import FILTERS
 

@@ -6,10 +6,11 @@ from numpy.testing import assert_array_equal
 
 import lightkiln as lk
 from lightkiln.bench.results import relative_error
-from lightkiln.bench.sphere_accuracy import FAR, NEAR, RIM, Case, as_view
+from lightkiln.bench.sphere_accuracy import FAR, NEAR, Case
 from lightkiln.camera import Camera, orbit
 from lightkiln.reference import spheres as reference
 from lightkiln.tensors import to_numpy
+from lightkiln.testing.spheres import RIM, as_view
 
 CASE = Case(60, (33, 19), (0.05, 0.5), 0.1)
 OUTPUTS = ("color", "depth", "alpha")

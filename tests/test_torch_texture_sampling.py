@@ -7,9 +7,10 @@ import pytest
 
 import lightkiln as lk
 from lightkiln.bench.results import relative_error
-from lightkiln.bench.texture_cases import Case, as_reference
+from lightkiln.bench.texture_cases import Case
 from lightkiln.reference import texture_sampling
 from lightkiln.reference import textures as reference
+from lightkiln.testing.textures import as_reference
 from lightkiln.textures.sampling import FILTERS
 from lightkiln.textures.synthetic import brick_wall
 

@@ -5,8 +5,9 @@ import pytest
 
 import lightkiln as lk
 from lightkiln.bench.results import relative_error
-from lightkiln.bench.texture_cases import Case, as_reference
+from lightkiln.bench.texture_cases import Case
 from lightkiln.reference import textures as reference
+from lightkiln.testing.textures import as_reference
 from lightkiln.textures.synthetic import brick_wall
 
 CASE = Case((45, 26), 5, (10, 6), "float16", "float32")

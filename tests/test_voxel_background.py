@@ -11,7 +11,7 @@ from lightkiln import voxels
 from lightkiln.bench import voxel_accuracy as accuracy
 from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import relative_error
-from lightkiln.bench.voxel_accuracy import VALUE_TOLERANCE, largest_error
+from lightkiln.bench.voxel_accuracy import largest_error
 from lightkiln.bench.voxel_cases import (
     BACKGROUND_CASES,
     FORWARD,
@@ -19,10 +19,10 @@ from lightkiln.bench.voxel_cases import (
     SKEWED,
     SURROUNDED,
     Spheres,
-    as_reference,
 )
 from lightkiln.reference import voxels as reference
 from lightkiln.tensors import to_numpy
+from lightkiln.testing.voxels import VALUE_TOLERANCE, as_reference
 
 BEHIND = np.float32(SURROUNDED.options.background)
 OPTIONS = as_reference(SURROUNDED.options)

@@ -10,22 +10,13 @@ from deviations import failures
 from lightkiln import Camera, Distortion, voxels
 from lightkiln.bench import voxel_accuracy as accuracy
 from lightkiln.bench.placement import uploader
-from lightkiln.bench.voxel_accuracy import VALUE_TOLERANCE, largest_error
-from lightkiln.bench.voxel_cases import (
-    FORWARD,
-    FRAME_CASES,
-    LENS_CASES,
-    PLAIN,
-    SKEWED,
-    SURROUNDED,
-    as_frame,
-    as_reference,
-    as_view,
-)
-from lightkiln.bench.voxel_margins import clear_rays
+from lightkiln.bench.voxel_accuracy import largest_error
+from lightkiln.bench.voxel_cases import FORWARD, FRAME_CASES, LENS_CASES, PLAIN, SKEWED, SURROUNDED
 from lightkiln.projection import rays_through
 from lightkiln.reference import voxels as reference
 from lightkiln.tensors import to_numpy
+from lightkiln.testing.voxel_margins import clear_rays
+from lightkiln.testing.voxels import VALUE_TOLERANCE, as_frame, as_reference, as_view
 
 BEHIND = np.float32(PLAIN.options.background)
 UNMOVED = voxels.Frame((0, 0, 0), np.eye(3))

@@ -12,9 +12,10 @@ from lightkiln import Camera, voxels
 from lightkiln.bench import voxel_accuracy as accuracy
 from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import relative_error
-from lightkiln.bench.voxel_accuracy import VALUE_TOLERANCE, largest_error
-from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, Case, as_reference, as_view
+from lightkiln.bench.voxel_accuracy import largest_error
+from lightkiln.bench.voxel_cases import CASES, ISLANDS, PLAIN, Case
 from lightkiln.reference import voxels as reference
+from lightkiln.testing.voxels import VALUE_TOLERANCE, as_reference, as_view
 
 BACKGROUND = np.float32(PLAIN.options.background)
 # Voxels are a quarter across, so rays along the axes meet no rounding, and every tie is exact.

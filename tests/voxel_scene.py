@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 import lightkiln as lk
-from lightkiln.bench.voxel_cases import as_view
 from lightkiln.camera import orbit
 from lightkiln.reference import voxels as reference
+from lightkiln.testing.voxels import as_view
 from lightkiln.voxels import Stage
 
 CENTERS = np.array([[0.5, 0, -0.2], [-0.4, 0.4, -0.2], [-0.3, -0.5, -0.1], [0, 0, 0.5]])

@@ -8,10 +8,10 @@ import pytest
 
 import lightkiln as lk
 from lightkiln import voxels
-from lightkiln.bench.voxel_cases import as_frame, as_view
 from lightkiln.devices import device_number
 from lightkiln.reference import voxels as reference
 from lightkiln.reference.optimizers import rmsprop
+from lightkiln.testing.voxels import as_frame, as_view
 from lightkiln.voxels import Recipe
 from lightkiln.voxels.checkpoint import Position
 from lightkiln.voxels.training import Run

@@ -29,6 +29,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # Loaded on first use, so that importing lightkiln never imports PyTorch.
-    if name in ("torch", "reference"):
+    if name in ("torch", "reference", "testing", "viewer"):
         return import_module(f"lightkiln.{name}")
     raise AttributeError(f"module 'lightkiln' has no attribute {name!r}")

@@ -14,11 +14,9 @@ from lightkiln.reference import spheres as reference
 from lightkiln.spheres import pipeline, rendering
 from lightkiln.spheres.pipeline import Spheres
 from lightkiln.tensors import upload
+from lightkiln.testing.spheres import IMAGE_TOLERANCE, RIM, as_view, gradient_tolerance
 
 NEAR, FAR = 0.5, 7.0
-# Coverage jumps, and the depth's slope is unbounded, at a rim. Pixels within this share of a radius
-# of one are left out.
-RIM = 2e-3
 
 
 @dataclass(frozen=True)
@@ -69,26 +67,6 @@ class Case:
         return as_view(self.camera(), self.gamma, NEAR, FAR, self.max_hits)
 
 
-def as_view(
-    camera: Camera, gamma: float, near: float, far: float, max_hits: int | None = None
-) -> reference.View:
-    intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32).tolist()
-    return reference.View(
-        camera.camera_to_world.astype(np.float32).astype(np.float64),
-        intrinsics[0],
-        intrinsics[1],
-        intrinsics[2],
-        intrinsics[3],
-        camera.width,
-        camera.height,
-        gamma,
-        near,
-        far,
-        camera.orthographic,
-        max_hits=max_hits,
-    )
-
-
 CASES = (
     Case(1, (1, 1), (1.5, 1.6), 1.0, channels=1),
     Case(129, (33, 19), (0.05, 0.4)),
@@ -133,7 +111,7 @@ def compare(case: Case, device: str, deterministic: bool = False) -> Iterator[De
         error(listed.color, expected.color),
         error(listed.weights, expected.weights) / 2,
     ]
-    yield Deviation("spheres.render", str(case), float(np.max(errors)), 1e-4, "RMS")
+    yield Deviation("spheres.render", str(case), float(np.max(errors)), IMAGE_TOLERANCE, "RMS")
 
     if case.gamma < 1e-4:
         return  # Hardly two hits share a pixel, so the gradient of geometry is nearly all rounding.
@@ -159,7 +137,7 @@ def compare(case: Case, device: str, deterministic: bool = False) -> Iterator[De
         strict=True,
     )
     worst = float(np.max([relative_error(gradient.numpy(), truth) for gradient, truth in pairs]))
-    yield Deviation("spheres.backward", str(case), worst, 2e-3 + 10 * blur, "relative L2")
+    yield Deviation("spheres.backward", str(case), worst, gradient_tolerance(blur), "relative L2")
 
 
 def deviations(device: str) -> Iterator[Deviation]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from lightkiln import spheres
 from lightkiln.bench.results import Figure
-from lightkiln.bench.sphere_accuracy import as_view
 from lightkiln.bench.sphere_workloads import SOFT_GAMMA, shells
 from lightkiln.bench.timing import cpu_figures, median_milliseconds
 from lightkiln.devices import CPU, device_number
@@ -18,6 +17,7 @@ from lightkiln.layouts import load_scene
 from lightkiln.reference import spheres as reference
 from lightkiln.spheres import pipeline, rendering
 from lightkiln.spheres.views import mean_score
+from lightkiln.testing.spheres import as_view
 
 _FIT_SECONDS = 60
 

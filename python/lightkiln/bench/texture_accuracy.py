@@ -9,33 +9,23 @@ from numpy.typing import NDArray
 
 from lightkiln import _native
 from lightkiln.bench.results import Deviation, relative_error
-from lightkiln.bench.texture_cases import (
-    CASES,
-    RELATIVE,
-    Case,
-    as_reference,
-    for_device,
-    parameter_error,
-)
+from lightkiln.bench.texture_cases import CASES, RELATIVE, Case, parameter_error
 from lightkiln.bench.texture_training_accuracy import training
 from lightkiln.devices import device_number
 from lightkiln.reference import texture_sampling
 from lightkiln.reference import textures as reference
 from lightkiln.tensors import BYTE, FLOAT, empty, upload
+from lightkiln.testing.textures import SRGB_SLOPE, VALUE_TOLERANCE, as_reference, for_device
 from lightkiln.textures import Model, Texture, layout, quantization
 from lightkiln.textures.mipmaps import levels_below
 from lightkiln.textures.model import channel_bits
 from lightkiln.textures.sampling import Address, Filter, sampler
 
-# (CPU, GPU). The CPU rounds to float32 and the GPU to float16, at 2^-11 for each of the few dozen
-# roundings on a path through the network.
-_VALUE_TOLERANCE = (2e-6, 3e-3)
-_GRADIENT_TOLERANCE = (1e-5, 4e-3)
+_GRADIENT_TOLERANCE = (1e-5, 4e-3)  # (CPU, GPU), which rounds to float16
 # hardGELU's slope jumps at +-1.5, so a sum that is rounded across there changes a term by half.
 # The backward pass is judged on texels that keep this distance.
 _KINK_MARGIN = (1e-5, 6e-3)
 _SUM_TOLERANCE = 1e-5  # float32 sums, on either device
-_SRGB_SLOPE = 2.5  # the steepest that the curve gets within the cases' ranges
 _SAMPLERS: tuple[tuple[Filter, Address, bool], ...] = (
     ("nearest", "wrap", False),
     ("nearest", "clamp", True),
@@ -53,7 +43,7 @@ def decoding(case: Case, device: str) -> Iterator[Deviation]:
         exact = exact.clip(0, 1) if dtype.kind == "u" else exact
         errors.append(np.abs(reference.to_unit(texture.decode(level).numpy()) - exact).max())
     rounding = 0.5 / np.iinfo(dtype).max if dtype.kind == "u" else float(np.finfo(dtype).eps) / 2
-    tolerance = rounding + for_device(device, _VALUE_TOLERANCE)
+    tolerance = rounding + for_device(device, VALUE_TOLERANCE)
     yield Deviation("textures.decode", str(case), float(np.max(errors)), tolerance, "largest")
 
 
@@ -104,7 +94,7 @@ def sampling(case: Case, device: str) -> Iterator[Deviation]:
         - texture_sampling.sample(as_reference(model), uv, lod, filter, address, linear)
         for filter, address, linear in _SAMPLERS
     ]
-    tolerance = for_device(device, _VALUE_TOLERANCE) * (_SRGB_SLOPE if case.curves else 1)
+    tolerance = for_device(device, VALUE_TOLERANCE) * (SRGB_SLOPE if case.curves else 1)
     yield Deviation("textures.sample", str(case), float(np.abs(errors).max()), tolerance, "largest")
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.bench.results import relative_error
-from lightkiln.devices import CPU, device_number
 from lightkiln.reference import textures as reference
 from lightkiln.textures import quantization
 from lightkiln.textures.layout import (
@@ -96,22 +95,6 @@ class Case:
         return (np.rint(values * np.iinfo(dtype).max) if dtype.kind == "u" else values).astype(
             dtype
         )
-
-
-def as_reference(model: Model) -> reference.Model:
-    return reference.Model(
-        model.size,
-        model.layout.cell,
-        model.layout.features,
-        **model.operands(),
-        hdr=model.hdr,
-        srgb=model.labels.srgb_channels,
-    )
-
-
-def for_device(device: str, tolerances: tuple[float, float]) -> float:
-    """The first on the CPU, and the second on a GPU."""
-    return tolerances[device_number(device) != CPU]
 
 
 def parameter_error(vector: NDArray[np.float32], expected: reference.Gradients) -> float:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from lightkiln import _native, textures
 from lightkiln.bench import texture_features
 from lightkiln.bench.results import Figure, relative_error
-from lightkiln.bench.texture_cases import as_reference
 from lightkiln.bench.texture_runs import Outcome, Run, require, run_compress
 from lightkiln.bench.timing import floor_seconds, median_milliseconds, thread_scaling
 from lightkiln.devices import CPU, device_number
 from lightkiln.reference import texture_sampling
 from lightkiln.reference import textures as reference
 from lightkiln.tensors import empty, upload
+from lightkiln.testing.textures import as_reference
 from lightkiln.textures import Texture, layout
 from lightkiln.textures.synthetic import brick_wall
 

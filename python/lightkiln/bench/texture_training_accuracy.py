@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.bench.results import Deviation, relative_error
-from lightkiln.bench.texture_cases import RELATIVE, Case, as_reference, for_device, parameter_error
+from lightkiln.bench.texture_cases import RELATIVE, Case, parameter_error
 from lightkiln.devices import device_number
 from lightkiln.reference import optimizers
 from lightkiln.reference import textures as reference
 from lightkiln.tensors import upload
+from lightkiln.testing.textures import as_reference, for_device
 from lightkiln.textures import Recipe, layout
 from lightkiln.textures.source import Source
 from lightkiln.textures.training import Job, Trainer

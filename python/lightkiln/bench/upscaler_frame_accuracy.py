@@ -19,15 +19,13 @@ from lightkiln.reference import upscaling as reference
 from lightkiln.reference.fp8 import to_e4m3
 from lightkiln.reference.upscaler import CHANGE_SLOT, STATE_SLOTS, Floats
 from lightkiln.tensors import to_numpy
+from lightkiln.testing.upscaler import RMS_TOLERANCE, toned
 from lightkiln.upscaler import Upscaler, Weights, dither_table
 from lightkiln.upscaler.frame import SLOTS
 from lightkiln.upscaler.weights import SHAPES
 
 Frame = dict[str, Any]  # the arguments of one call
 
-# Float16 colours, in the history's units, leave an RMS error of up to 2e-4. Summing the reference's
-# layers in float16, as the GPU does, adds up to 1.4e-4. Mistakes in the model give 1e-3 and more.
-RMS_TOLERANCE = 8e-4
 # An FP8 code that rounds the other way moves a few pixels, by up to 6e-3 with float16 sums.
 LARGEST_TOLERANCE = 3e-2
 
@@ -101,13 +99,6 @@ def random_weights() -> Weights:
     return Weights(tensors, "random")
 
 
-def _toned(image: NDArray[Any], exposure: float, ldr: bool) -> Floats:
-    values = image.astype(np.float64)
-    if not ldr:
-        values[..., :3] *= exposure / (1 + exposure * values[..., :3])
-    return values
-
-
 @cache
 def _expected(case: Case) -> list[Floats]:
     sizes, tensors = (case.render_size, case.output_size), random_weights().tensors
@@ -120,7 +111,7 @@ def judge(name: str, images: list[NDArray[Any]]) -> Iterator[Deviation]:
     case = CASES[name]
     errors = np.array(
         [
-            _toned(image, exposure, case.ldr) - _toned(expected, exposure, case.ldr)
+            toned(image, exposure, case.ldr) - toned(expected, exposure, case.ldr)
             for image, expected, exposure in zip(images, _expected(case), _EXPOSURES, strict=True)
         ]
     )

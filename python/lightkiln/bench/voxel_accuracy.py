@@ -21,19 +21,20 @@ from lightkiln.bench.voxel_cases import (
     Shape,
     Spheres,
     Volume,
-    as_reference,
 )
-from lightkiln.bench.voxel_margins import clear_points, clear_rays
 from lightkiln.reference import optimizers
 from lightkiln.reference import voxels as reference
 from lightkiln.tensors import Tensor, to_numpy
+from lightkiln.testing.voxel_margins import clear_points, clear_rays
+from lightkiln.testing.voxels import (
+    GRADIENT_TOLERANCE,
+    VALUE_TOLERANCE,
+    as_reference,
+    rounded_to_float32,
+)
 
 LOSSES = ("color", "depth", "alpha", "sparsity", "target", "beta", "total sparsity")
 
-# A position is good to about 1e-5 voxels, and values change by their whole range across a voxel.
-VALUE_TOLERANCE = 1e-4
-# What lies behind a sample is the ray's result less the sum so far, which loses a digit more.
-_GRADIENT_TOLERANCE = 1e-3
 # These take a few float32 operations on exact inputs, with roots and inverses good to 2e-7.
 _ARITHMETIC_TOLERANCE = 2e-6
 # A sample within rounding of a cell's face, a threshold or the end of its ray may raise other
@@ -72,21 +73,6 @@ def _normal(seed: int, *shape: int) -> Floats:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def _twin_for_world_tensors(case: Case) -> reference.Grid:
-    """Points and origins come in float32, and the centre and any frame's origin are rounded as
-    they are."""
-
-    def rounded(frame: reference.Frame) -> reference.Frame:
-        return replace(frame, origin=np.array(frame.origin, np.float32))
-
-    twin = replace(case.twin(), center=np.array(case.center, np.float32))
-    if twin.ndc:
-        return replace(twin, ndc=replace(twin.ndc, frame=rounded(twin.ndc.frame)))
-    if twin.background and (frame := twin.background.frame):
-        return replace(twin, background=replace(twin.background, frame=rounded(frame)))
-    return twin
-
-
 def volumes(volume: Volume, put: Put) -> Iterator[Deviation]:
     links = volume.links()
     yield _differing("dilate", volume, voxels.dilate(put(links >= 0)), reference.dilate(links >= 0))
@@ -108,7 +94,7 @@ def cubemaps(side: int, channels: int, put: Put) -> Iterator[Deviation]:
 
 
 def sampling(case: Case, put: Put, deterministic: bool = False) -> Iterator[Deviation]:
-    grid, twin, points = case.grid(put), _twin_for_world_tensors(case), case.points()
+    grid, twin, points = case.grid(put), rounded_to_float32(case.twin()), case.points()
     found, expected = grid.sample(put(points)), reference.sample(twin, points)
     yield _values("sample", case, *map(largest_error, found, expected))
 
@@ -156,7 +142,7 @@ def images(case: Case, put: Put) -> Iterator[Deviation]:
 def rays(
     case: Case, put: Put, losses: tuple[str, ...] = LOSSES, deterministic: bool = False
 ) -> Iterator[Deviation]:
-    twin, options = _twin_for_world_tensors(case), as_reference(case.options)
+    twin, options = rounded_to_float32(case.twin()), as_reference(case.options)
     clear = _most_of(clear_rays(twin, *case.rays(), options), case)
     origins, directions = (vectors[clear] for vectors in case.rays())
     grid, given = case.grid(put), (put(origins), put(directions))
@@ -202,7 +188,7 @@ def rays(
     )
     names = ("density", "sh", "origins", "directions", *["background"] * bool(case.spheres))
     pairs = [(getattr(gradients, name), getattr(expected, name)) for name in names]
-    yield _norms("render_rays_backward", case, _GRADIENT_TOLERANCE, *pairs)
+    yield _norms("render_rays_backward", case, GRADIENT_TOLERANCE, *pairs)
     yield _differing("touched", case, gradients.touched, expected.touched)
 
 

@@ -1,6 +1,6 @@
 """Seeded volumes, grids, rays and cameras, which `lightkiln compare` and the tests share."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from lightkiln.bench.placement import Put
 from lightkiln.camera import Camera
 from lightkiln.lens import Distortion
 from lightkiln.reference import voxels as reference
+from lightkiln.testing.voxels import as_frame, as_view
 from lightkiln.voxels import Background, Frame, Grid, Options
 from lightkiln.voxels.options import Triple
 
@@ -208,29 +209,6 @@ def _forward_rays(frame: Frame, count: int) -> tuple[Floats, Floats]:
     lengths = np.exp(random.normal(size=count)) * np.resize([1] * 14 + [-1], count)
     origins, directions = origins @ frame.axes + frame.origin, slopes @ frame.axes
     return origins.astype(np.float32), (directions * lengths[:, None]).astype(np.float32)
-
-
-def as_frame(frame: Frame) -> reference.Frame:
-    return reference.Frame(frame.origin, frame.axes)
-
-
-def as_view(camera: Camera, ndc: tuple[float, float] | None = None) -> reference.View:
-    lens = (camera.fx, camera.fy, camera.cx, camera.cy)
-    distortion = reference.Lens(**asdict(camera.distortion)) if camera.distortion else None
-    return reference.View(
-        camera.camera_to_world, *lens, *camera.size, camera.orthographic, ndc, distortion
-    )
-
-
-def as_reference(options: Options) -> reference.Options:
-    return reference.Options(
-        step_size=options.step_size,
-        sigma_thresh=options.sigma_threshold,
-        stop_thresh=options.stop_threshold,
-        near_clip=options.near_clip,
-        background=options.background,
-        last_sample_opaque=options.last_sample_opaque,
-    )
 
 
 PLAIN = Case("plain")

@@ -9,10 +9,10 @@ import numpy as np
 from lightkiln import voxels
 from lightkiln.bench.results import Figure, relative_error
 from lightkiln.bench.timing import cpu_figures, milliseconds_of
-from lightkiln.bench.voxel_cases import as_view
 from lightkiln.bench.voxel_workloads import CAMERA, DENSITY, Shell
 from lightkiln.reference import optimizers
 from lightkiln.reference import voxels as reference
+from lightkiln.testing.voxels import as_view
 
 # A guard against timing the wrong thing. The shell and its camera are symmetric, so many samples
 # tie; `lightkiln compare` avoids ties and is strict.

@@ -1,0 +1,49 @@
+"""What the upscaler must make of some frames."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.reference import upscaling as reference
+from lightkiln.tensors import to_numpy
+from lightkiln.testing.expected import Expected, Floats
+from lightkiln.upscaler import Weights, dither_table, load_weights
+
+# Float16 colours, in the history's units, leave an RMS error of up to 2e-4. Summing the reference's
+# layers in float16, as the GPU does, adds up to 1.4e-4. Mistakes in the model give 1e-3 and more.
+RMS_TOLERANCE = 8e-4
+
+
+def toned(image: NDArray[Any], exposure: float, ldr: bool) -> Floats:
+    values = image.astype(np.float64)
+    if not ldr:
+        values[..., :3] *= exposure / (1 + exposure * values[..., :3])
+    return values
+
+
+def upscale_frames(
+    frames: Iterable[Mapping[str, Any]],
+    output_size: tuple[int, int],
+    ldr: bool = False,
+    reversed_depth: bool = False,
+    *,
+    weights: Weights | str | os.PathLike[str] | None = None,
+) -> list[Expected]:
+    """As a new `Upscaler` on each of `frames`: the keywords of its calls, with planes of one size
+    that are not packed, and a number or None as the exposure."""
+    upscale, tensors, results = None, load_weights(weights).tensors, []
+    for frame in frames:
+        given: dict[str, Any] = {
+            name: to_numpy(value) for name, value in frame.items() if value is not None
+        }
+        height, width = given["depth"].shape
+        upscale = upscale or reference.Upscaler(
+            (width, height), output_size, tensors, dither_table(), ldr, reversed_depth
+        )
+        curve = partial(toned, exposure=float(given.get("exposure", 0)) or 1, ldr=ldr)
+        results.append(Expected(upscale(**given), RMS_TOLERANCE, rms=True, curve=curve))
+    return results
