@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 class Figure:
     id: str  # "family.name_unit"
     value: float
-    original: float | None = None  # the rival's, on an H100 and the same workload
+    original: float | None = None  # the rival's on the same workload: recorded on an H100, or run
     floor: float | None = None  # the least that an H100 could take
     note: str = ""
 

@@ -3,7 +3,8 @@
 Scenes are computed in float64 and rounded to float32 last.
 """
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,15 @@ def workload(name: str, data: Path) -> Workload:
     if name in _GARDEN_SCALES:
         return _garden(name, data / "data/garden/test_garden.npz", _GARDEN_SCALES[name])
     raise ValueError(f"workload: name must be one of {', '.join(ORIGINAL)}, got {name!r}")
+
+
+def available_workloads(data: Path) -> Iterator[Workload]:
+    """All of `ORIGINAL`'s, with a warning for each whose data is missing."""
+    for name in ORIGINAL:
+        if name in _GARDEN_SCALES and not (data / "data" / "garden").is_dir():
+            warnings.warn(f"{name} needs data/garden; set LIGHTKILN_DATA", stacklevel=2)
+        else:
+            yield workload(name, data)
 
 
 def shells(

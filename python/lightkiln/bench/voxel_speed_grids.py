@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,23 @@ from lightkiln.tensors import Tensor, empty, to_numpy, upload
 
 _EVICTION_BYTES = 256 * 2**20  # five times an H100's L2
 _WARM_UPS = 3
+
+
+class Kernels(NamedTuple):
+    """What is timed. Codes are written in place."""
+
+    dilate: Callable[[Tensor], Tensor]
+    skip_codes: Callable[[Tensor], Tensor]
+    distance_codes: Callable[[Tensor], Tensor] | None
+    max_weights: Callable[..., Tensor]  # (density, out, **settings), through `CAMERA`
+
+
+_OURS = Kernels(
+    voxels.dilate,
+    lambda links: voxels.skip_codes(links, out=links),
+    lambda links: voxels.distance_codes(links, out=links),
+    lambda density, out, **settings: voxels.max_weights(density, CAMERA, out=out, **settings),
+)
 
 
 class _Arrays:
@@ -62,7 +79,7 @@ def _torch_has_cuda() -> bool:
     return torch.cuda.is_available()
 
 
-def grid_kernels(device: str, side: int = 512) -> Iterator[Figure]:
+def grid_kernels(device: str, side: int = 512, kernels: Kernels = _OURS) -> Iterator[Figure]:
     """`side` is 512, which the targets are set at, or 256."""
     shell, tensors = Shell(side), (_Torch if _torch_has_cuda() else _Arrays)(device)
 
@@ -96,16 +113,17 @@ def grid_kernels(device: str, side: int = 512) -> Iterator[Figure]:
         )
 
     def weigh(kernel: str, out: Tensor) -> Tensor:
-        return voxels.max_weights(density, CAMERA, out=out, **WEIGHT_SETTINGS[kernel])
+        return kernels.max_weights(density, out, **WEIGHT_SETTINGS[kernel])
 
     def cleared() -> Tensor:
         _native.zero((weights,), None)
         return weights
 
     mask, fresh_links = tensors.put(shell.mask), tensors.copier(shell.links)
-    yield figure("dilate", lambda: mask, voxels.dilate, 30, 2)
-    yield figure("skip", fresh_links, lambda x: voxels.skip_codes(x, out=x), 30, 8)
-    yield figure("distance", fresh_links, lambda x: voxels.distance_codes(x, out=x), 7, 8)
+    yield figure("dilate", lambda: mask, kernels.dilate, 30, 2)
+    yield figure("skip", fresh_links, kernels.skip_codes, 30, 8)
+    if kernels.distance_codes:
+        yield figure("distance", fresh_links, kernels.distance_codes, 7, 8)
     density, weights = map(tensors.put, [shell.density()] * 2)
     for kernel in WEIGHT_SETTINGS:
         yield figure(kernel, cleared, partial(weigh, kernel), 15, 4)

@@ -41,7 +41,7 @@ _ORIGINAL = {
 }
 # What a run must meet for its figure to count.
 _FIT_SECONDS, _GOOD_DB, _FILE_LOSS_DB, _FRAME_LOSS_DB = 70, 34, 0.2, 0.05
-_RAYS, _BATCHES = 5000, 32  # so many batches touch more rows than a cache holds
+RAYS, BATCHES = 5000, 32  # so many batches touch more rows than a cache holds
 _POLL_SECONDS = 2e-4
 
 
@@ -172,8 +172,8 @@ def random_rays(views: Scene, count: int, seed: int) -> tuple[Floats, Floats, Fl
 
 def ray_batches(grid: Grid, views: Scene) -> Iterator[Figure]:
     """A training step's forward and backward passes, on other rays each time."""
-    put, drawn = uploader(grid.device), random_rays(views, _BATCHES * _RAYS, 0)
-    batches: NDArray[np.float32] = np.reshape(drawn, (3, _BATCHES, _RAYS, 3)).swapaxes(0, 1)
+    put, drawn = uploader(grid.device), random_rays(views, BATCHES * RAYS, 0)
+    batches: NDArray[np.float32] = np.reshape(drawn, (3, BATCHES, RAYS, 3)).swapaxes(0, 1)
     on_device = [[put(part) for part in batch] for batch in batches]
 
     def step(
@@ -191,7 +191,7 @@ def ray_batches(grid: Grid, views: Scene) -> Iterator[Figure]:
     seen, out = grid.render_rays(*on_device[0][:2]), voxels.zero_gradients(grid)
     turns = cycle(on_device)
     milliseconds = median_milliseconds(lambda: step(grid, next(turns), seen, out), grid.device)
-    yield _figure("rays_ms", milliseconds, f"{_RAYS} training rays, forward and backward")
+    yield _figure("rays_ms", milliseconds, f"{RAYS} training rays, forward and backward")
 
 
 def file_size(grid: Grid, judge: Judge) -> Iterator[Figure]:

@@ -9,18 +9,24 @@ from typing import Annotated
 import typer
 
 from lightkiln import backends
-from lightkiln.bench import FAMILIES
+from lightkiln.bench import FAMILIES, originals
 from lightkiln.bench.results import Family
 from lightkiln.cli.common import AsJson, Device, print_json, print_table, resolve
 
 FamilyName = Annotated[
     str | None, typer.Argument(help=f"One of {', '.join(FAMILIES)}; by default all.")
 ]
+Originals = Annotated[
+    bool,
+    typer.Option("--originals", help="Run svox2 and PyTorch3D's Pulsar beside ours, if installed."),
+]
 
 
-def _families(name: str | None) -> list[Family]:
+def _families(name: str | None, beside: bool, device: str) -> list[Family]:
     if name is not None and name not in FAMILIES:
         raise ValueError(f"there is no family {name!r}; the families are {', '.join(FAMILIES)}")
+    if beside:
+        return originals.installed(name, device)
     return list(FAMILIES.values()) if name is None else [FAMILIES[name]]
 
 
@@ -34,21 +40,30 @@ def _number(value: float | None) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
 
 
-def bench(family: FamilyName = None, device: Device = None, as_json: AsJson = False) -> None:
+def bench(
+    family: FamilyName = None,
+    device: Device = None,
+    beside: Originals = False,
+    as_json: AsJson = False,
+) -> None:
     """Measure speed and quality beside the original's figure and the hardware's floor.
 
     Real workloads are read from the folder that LIGHTKILN_DATA names.
     """
     device, data = resolve(device), Path(os.environ.get("LIGHTKILN_DATA", "../shared"))
     figures = []
-    for chosen in _families(family):
+    for chosen in _families(family, beside, device):
         for figure in chosen.figures(device, data):
             print(f"measured {figure.id}", file=sys.stderr)
             figures.append(figure)
     if as_json:
-        print_json({"device": _describe(device), "figures": {row.id: row.value for row in figures}})
+        result = {"device": _describe(device), "figures": {row.id: row.value for row in figures}}
+        if beside:
+            result["originals"] = {row.id: row.original for row in figures}
+        print_json(result)
         return
-    print(f"On {_describe(device)}. Originals and floors are those of an H100 80GB HBM3.")
+    recorded = "The originals ran here. Floors" if beside else "Originals and floors"
+    print(f"On {_describe(device)}. {recorded} are those of an H100 80GB HBM3.")
     print_table(
         ("figure", "value", "original", "ratio", "floor", ""),
         (
@@ -65,10 +80,17 @@ def bench(family: FamilyName = None, device: Device = None, as_json: AsJson = Fa
     )
 
 
-def compare(family: FamilyName = None, device: Device = None, as_json: AsJson = False) -> None:
-    """Measure each kernel's error against its float64 reference. Fails if one is too large."""
+def compare(
+    family: FamilyName = None,
+    device: Device = None,
+    beside: Originals = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure each kernel's error against its reference, or its original. Fails if too large."""
     device = resolve(device)
-    found = [row for chosen in _families(family) for row in chosen.deviations(device)]
+    found = [
+        row for chosen in _families(family, beside, device) for row in chosen.deviations(device)
+    ]
     found.sort(key=lambda row: row.kernel)
     if as_json:
         rows = [asdict(row) | {"passed": row.passed} for row in found]
