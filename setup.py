@@ -31,7 +31,7 @@ CPU_LEVELS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     CPU_LEVELS["v3"] = ["-march=x86-64-v3"]
     CPU_LEVELS["v4"] = ["-march=x86-64-v4", "-mprefer-vector-width=512"]
-DEFAULT_ARCHS = ["80+PTX", "90a", "120"]  # code for sm_80 also runs on sm_86 and sm_89
+DEFAULT_ARCHS = ["80+PTX", "89", "90a", "120"]  # sm_80's code runs on sm_86, and its PTX on any
 
 
 def find_nvcc() -> Path | None:
