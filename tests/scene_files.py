@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from lightkiln.camera import orbit
-from lightkiln.images import write_image
+from lightkiln.images import resize_image, write_image
+from lightkiln.projection import rays_through
 
 SIZE = (24, 16)
 CENTERED = orbit((1, 2, 3), 4, 9, size=SIZE)
@@ -59,3 +60,15 @@ def assert_same_cameras(found, expected):
     for one, other in zip(found, expected, strict=True):
         assert (one.size, one.distortion) == (other.size, other.distortion)
         assert one.packed == pytest.approx(other.packed, abs=1e-9)
+
+
+def photograph_corner(camera):
+    """The mottled planes x = 0, y = 0 and z = 0, from where all three are positive."""
+    origins, directions = rays_through(camera, np.dstack(np.indices(camera.size[::-1])[::-1]) + 0.5)
+    distances = np.where(directions < 0, -origins / directions, np.inf)
+    hits = origins + directions * distances.min(axis=2, keepdims=True)
+    texels = (hits * 256).astype(int) % 1024
+    wall = distances.argmin(axis=2)
+    u, v = (np.take_along_axis(texels, (wall[..., None] + by) % 3, 2)[..., 0] for by in (1, 2))
+    textures = np.stack([resize_image(picture(at, (64, 64)), (1024, 1024)) for at in range(3)])
+    return textures[wall, u, v]

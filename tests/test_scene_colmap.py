@@ -7,9 +7,16 @@ import numpy as np
 import pytest
 
 from lightkiln import Camera, load_scene
-from lightkiln.images import resize_image
-from lightkiln.projection import project, rays_through
-from scene_files import CAMERAS, KEPT, assert_same_cameras, picture, put_image, put_images
+from lightkiln.projection import project
+from scene_files import (
+    CAMERAS,
+    KEPT,
+    assert_same_cameras,
+    photograph_corner,
+    picture,
+    put_image,
+    put_images,
+)
 
 pycolmap = pytest.importorskip("pycolmap")
 
@@ -149,18 +156,6 @@ def test_the_extra_is_named_if_absent(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycolmap", None)
     with pytest.raises(ModuleNotFoundError, match=r"lightkiln\[colmap\]"):
         load_scene(tmp_path)
-
-
-def photograph_corner(camera):
-    """The mottled planes x = 0, y = 0 and z = 0, from where all three are positive."""
-    origins, directions = rays_through(camera, np.dstack(np.indices(camera.size[::-1])[::-1]) + 0.5)
-    distances = np.where(directions < 0, -origins / directions, np.inf)
-    hits = origins + directions * distances.min(axis=2, keepdims=True)
-    texels = (hits * 256).astype(int) % 1024
-    wall = distances.argmin(axis=2)
-    u, v = (np.take_along_axis(texels, (wall[..., None] + by) % 3, 2)[..., 0] for by in (1, 2))
-    textures = np.stack([resize_image(picture(at, (64, 64)), (1024, 1024)) for at in range(3)])
-    return textures[wall, u, v]
 
 
 def test_photos_are_posed_and_the_poses_kept(tmp_path, python):
