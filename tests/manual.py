@@ -7,7 +7,8 @@ file for a later command. A block that cannot run has a comment before it:
     <!-- not run: it installs packages -->
     <!-- not run: it needs a GPU -->
 
-Those with exactly the second reason do run where there is a GPU.
+Those with exactly the second reason do run where there is a GPU. A block with no language, such as
+a command's synopsis, is no example.
 """
 
 import os
@@ -31,6 +32,7 @@ _COMMANDS = {  # what each passes to this Python, whose scripts need not be inst
     "pytest": "-m pytest",
     "torchrun": "-m torch.distributed.run",
 }
+_MARKDOWN = MarkdownIt("commonmark").enable("table")
 _SHELL = "bash", "-euo", "pipefail"
 _MOST_SECONDS = 900  # of a page; it ends one that waits forever
 
@@ -46,14 +48,14 @@ class Example(NamedTuple):
 
 
 def _tokens(page):
-    return MarkdownIt("commonmark").enable("table").parse(page.read_text("utf-8"))
+    return _MARKDOWN.parse(page.read_text("utf-8"))
 
 
 def examples(page):
     found, excuse = [], None
     for token in _tokens(page):
         if token.type == "fence":
-            language, line = token.info.strip().lower(), token.map[0] + 1
+            language, line = re.match(r"\s*(\w*)", token.info)[1].lower(), token.map[0] + 1
             if language in ("py", "python3", "pycon", "bash", "shell", "console"):
                 raise ValueError(f"{page}:{line}: use python or sh, as {language} is not run")
             if language in ("python", "sh"):
@@ -64,9 +66,9 @@ def examples(page):
 
 
 def links(page):
-    """The targets of its links and images."""
-    parts = (part for token in _tokens(page) for part in token.children or ())
-    return [target for part in parts if (target := part.attrGet("href") or part.attrGet("src"))]
+    """The targets of its links and images, in Markdown or in HTML."""
+    html = _MARKDOWN.render(page.read_text("utf-8"))
+    return re.findall(r'<(?:a|img)\s[^>]*?\b(?:href|src)="([^"]*)"', html)
 
 
 def anchors(page):

@@ -54,9 +54,8 @@ def broken_links(page):
 
 @pytest.mark.parametrize(("page", "device"), list(pages_and_devices()))
 def test_the_examples_run(page, device, tmp_path):
-    for name in needed_by(
-        "".join(each.code for each in manual.examples(page) if each.runs(device))
-    ):
+    code = "".join(each.code for each in manual.examples(page) if each.runs(device))
+    for name in needed_by(code):
         FILES[name](tmp_path / name)
     done = manual.run(page, tmp_path, device, VARIABLES.get(page.name, dict)())
     print(done.stdout)
@@ -146,5 +145,6 @@ def test_broken_links_are_found(tmp_path):
         "| [e](#twice-2) | ![f](gone.png) |\n| --- | --- |",
         fenced("python", "# fenced\nlinks[0](nowhere)"),
         "[g\nh](page.md#fenced)",
+        '<img width="600" src="lost.png">',
     )
-    assert list(broken_links(page)) == ["#twice-2", "gone.png", "page.md#fenced"]
+    assert list(broken_links(page)) == ["#twice-2", "gone.png", "page.md#fenced", "lost.png"]
