@@ -91,7 +91,8 @@ class Unroller:
         window = Window(*map(_copy, window))
         self._run(memory, Window(*(tensor[:2] for tensor in window)), ldr)  # compiles and tunes
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self.pool):
+        # NCCL's watchdog thread polls events, which would spoil a capture in the global mode.
+        with torch.cuda.graph(graph, pool=self.pool, capture_error_mode="thread_local"):
             outputs = self._run(memory, window, ldr)
         return _Graph(graph, [*memory, *window], outputs)
 
