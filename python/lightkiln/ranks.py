@@ -1,6 +1,7 @@
 """The processes of one job, as `torchrun` starts them. A process alone needs no PyTorch."""
 
 import os
+import re
 import secrets
 import sys
 import time
@@ -60,11 +61,16 @@ class Ranks:
 
 
 def local_device(device: object) -> str:
-    """Resolve `device`. A GPU that has no number is that of LOCAL_RANK, counted round."""
-    local_rank = _setting("LOCAL_RANK")
-    unnumbered = device is None or str(device).lower() == "cuda"
-    if local_rank is not None and unnumbered and (gpus := _native.cuda_state()[2]):
-        device = f"cuda:{local_rank % gpus}"
+    """Resolve `device`. A GPU that has no number is that of LOCAL_RANK, counted round.
+
+    It does not try the GPU, which would leave each rank a context on the first one too.
+    """
+    gpu = re.fullmatch(r"cuda(?::([0-9]+))?", "cuda" if device is None else str(device).lower())
+    if gpu and (count := _native.cuda_state()[2]):
+        local_rank = _setting("LOCAL_RANK")
+        own = _native.current_gpu() if local_rank is None else local_rank % count
+        if (number := int(gpu[1] or own)) < count:
+            return device_name(number)
     return device_name(device_number(device))
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from lightkiln.cli.common import AsJson, Device, load_quietly
+from lightkiln.cli.common import AsJson, Device, load_quietly, resolve
 from lightkiln.cli.fitting import (
     check_checkpoint,
     check_output,
@@ -65,7 +65,7 @@ def train(
     checkpoint = checkpoint or output.parent / f"{output.name}.checkpoint"
     with launched() as ranks, saying_how_to_resume(checkpoint):
         with ranks.together():
-            device = local_device(device)
+            device = local_device(device) if ranks.group else resolve(device)
             if ranks.leads:
                 check_output(output, ".lku")
                 if may_restart():  # with the very same arguments

@@ -62,9 +62,10 @@ def train(
     recipe, folders = recipe or Recipe(), [Path(each) for each in materials]
     with joined() as ranks, ExitStack() as stack:
         with ranks.together():
-            where = device_name(device_number(local_device(device) if ranks.group else device))
+            where = local_device(device) if ranks.group else device_name(device_number(device))
             if where != "cpu":  # graphs are captured on the current GPU, and NCCL works there
                 stack.enter_context(torch.cuda.device(where))
+                device_number(where)  # raises if our kernels cannot run on it
             given = _checked(sequences, folders)
             model = _first_model(recipe, start, where)
             optimizers = {
