@@ -1,0 +1,1 @@
+"""What the `batch` commands are made of. None of it is public."""
