@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from lightkiln.cli import (
+    batches,
     demo,
     measure,
     poses,
@@ -32,6 +33,9 @@ app.add_typer(spheres.app, name="spheres")
 voxels.app.command()(voxel_export.export)
 app.add_typer(voxels.app, name="voxels")
 app.add_typer(upscaler.app, name="upscaler")
+textures.app.command()(batches.of_textures)
+spheres.app.command()(batches.of_spheres)
+voxels.app.command()(batches.of_voxels)
 
 
 def main() -> None:
