@@ -6,8 +6,6 @@ import shutil
 import signal
 from pathlib import Path
 
-import pytest
-
 import jobs
 import lightkiln as lk
 from lightkiln.batch.slots import slots_for

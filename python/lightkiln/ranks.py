@@ -40,11 +40,17 @@ class Ranks:
         from torch import distributed
 
         values: list[Any] = [None] * self.size
-        try:
+        with self.exchanging():
             distributed.all_gather_object(values, value, self.group)
+        return values
+
+    @contextmanager
+    def exchanging(self) -> Iterator[None]:
+        """Around a collective, whose own errors begin with a line of gloo's source."""
+        try:
+            yield
         except RuntimeError as error:
             raise RuntimeError(f"rank {self.rank} lost touch with another: {error}") from error
-        return values
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -28,14 +28,16 @@ class Replicas:
         if self.ranks.size > 1:
             length = torch.linalg.vector_norm(gradient)
             gradient.div_(self.ranks.size * length.clamp(min=1e-30)).add_(0 * length)
-        distributed.all_reduce(gradient, group=self.group)
+        with self.ranks.exchanging():
+            distributed.all_reduce(gradient, group=self.group)
 
     @torch.no_grad()
     def follow_leader(self) -> None:
         if self.group is None:
             return
         values = torch.cat([parameter.flatten() for parameter in self.parameters])
-        distributed.broadcast(values, 0, self.group)
+        with self.ranks.exchanging():
+            distributed.broadcast(values, 0, self.group)
         parts = values.split_with_sizes([parameter.numel() for parameter in self.parameters])
         for parameter, part in zip(self.parameters, parts, strict=True):
             parameter.copy_(part.view(parameter.shape))
