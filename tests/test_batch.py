@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import jobs
@@ -14,11 +15,7 @@ from voxel_scene import balls, write_scene
 
 TEXTURES = "-m", "lightkiln", "textures", "batch", "--steps=20", "--json"
 ON_CPU = *TEXTURES, "--device=cpu"
-MISHAPS = {
-    "PYTHONPATH": os.pathsep.join(
-        [str(Path(__file__).with_name("mishaps")), str(Path(lk.__file__).parents[1])]
-    )
-}
+MISHAPS = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).with_name("mishaps")), *sys.path])}
 
 
 def materials(folder, *names):

@@ -16,7 +16,7 @@ from lightkiln import _native
 from lightkiln.devices import device_name, device_number
 
 if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup, Store
+    from torch.distributed import ProcessGroup
 
 _Value = TypeVar("_Value")
 
@@ -118,9 +118,11 @@ def launched(timeout: timedelta | None = None) -> Iterator[Ranks]:
             "RANK and WORLD_SIZE are set, and ranks need PyTorch: pip install 'lightkiln[torch]'"
         )
     from torch import distributed
+    from torch.distributed.distributed_c10d import PrefixStore
+    from torch.distributed.rendezvous import rendezvous
 
-    store, rank, size = next(distributed.rendezvous("env://"))
-    store = distributed.PrefixStore(_agree_on_prefix(store, rank, size), store)
+    store, rank, size = next(rendezvous("env://"))
+    store = PrefixStore(_agree_on_prefix(store, rank, size), store)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
     with joined(timeout) as ranks:
         yield ranks
@@ -128,13 +130,13 @@ def launched(timeout: timedelta | None = None) -> Iterator[Ranks]:
     distributed.destroy_process_group()
 
 
-def _agree_on_prefix(store: "Store", rank: int, size: int) -> str:
+def _agree_on_prefix(store: Any, rank: int, size: int) -> str:
     """A new one for the group's keys. torchrun's store outlives a restart, and a rank that read the
     addresses of the last attempt would fail to connect. Only an answer to its own token is new."""
     token = secrets.token_hex(8)
     if rank:
         store.set(f"lightkiln/asks/{rank}", token)
-        prefix = store.get(f"lightkiln/answers/{token}").decode()
+        prefix: str = store.get(f"lightkiln/answers/{token}").decode()
         store.add(f"{prefix}/agreed", 1)
         return prefix
     deadline = time.monotonic() + store.timeout.total_seconds()
