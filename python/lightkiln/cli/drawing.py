@@ -1,27 +1,23 @@
 """What the `render` commands share: which views to draw, where they go, and the report."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from lightkiln.camera import Camera, orbit
+from lightkiln.camera import Camera
 from lightkiln.cli.common import print_table
 from lightkiln.cli.fitting import read_scene
 from lightkiln.images import MAX_SIDE
 from lightkiln.scene import Scene
+from lightkiln.viewer.orbits import Axis as Axis
 
 FRAMES, _MOST_FRAMES, SIZE = 60, 100_000, (800, 800)
-_NARROW_FOV = math.radians(40)  # across the shorter side of an orbit's frames
 _SCORE_FORMATS = {"psnr": "{:.2f} dB", "ssim": "{:.4f}"}
-ORBIT_MARGIN = 1.05  # an orbit shows a ball this much larger than the one that it frames
-ELEVATION = 25.0  # degrees
 
-Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 SceneOption = Annotated[
     Path | None, typer.Option(help="Draw this scene's test views, not an orbit.")
 ]
@@ -57,36 +53,6 @@ def refuse_scene_options(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for a scene, so it needs --scene")
-
-
-def axis_vector(axis: Axis) -> NDArray[np.float64]:
-    return np.asarray(np.eye(3)["xyz".index(axis[-1])] * (-1 if axis.startswith("-") else 1))
-
-
-def orbit_distance(reach: float) -> float:
-    return ORBIT_MARGIN * reach / math.sin(_NARROW_FOV / 2)
-
-
-def orbit_around(
-    middle: NDArray[np.float64],
-    reach: float,
-    frames: int | None,
-    size: tuple[int, int] | None,
-    up: Axis | None,
-    elevation: float | None = None,
-) -> list[Camera]:
-    """Cameras that each show the whole of a ball of radius `reach`."""
-    size, up = size or SIZE, up or "z"
-    fov = 2 * math.atan(math.tan(_NARROW_FOV / 2) * size[0] / min(size))
-    return orbit(
-        middle,
-        orbit_distance(reach),
-        frames or FRAMES,
-        size=size,
-        elevation_degrees=ELEVATION if elevation is None else elevation,
-        up=axis_vector(up),
-        fov_degrees=math.degrees(fov),
-    )
 
 
 def scene_views(

@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from numpy.typing import NDArray
 
 from lightkiln import spheres
-from lightkiln.camera import Camera
 from lightkiln.cli import drawing
 from lightkiln.cli.common import AsJson, Device, parse_color, print_json, resolve
 from lightkiln.cli.fitting import (
@@ -26,11 +24,9 @@ from lightkiln.images import write_image
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.ply import has_radii
 from lightkiln.spheres.views import mean_score, score
+from lightkiln.viewer import orbits
 
 app = typer.Typer(help="Differentiable sphere rendering.")
-
-_STRAY = 3  # times the distance within which nine points in ten lie
-_HORIZON = 100  # in radii of the framed ball
 
 
 @app.command()
@@ -128,7 +124,9 @@ def render(
 
     truths = None
     if scene is None:
-        cloud, cameras = _on_orbit(cloud, frames, pixels, up)
+        ball = orbits.cloud_ball(cloud)
+        cameras = orbits.orbit_around(*ball, frames or drawing.FRAMES, pixels or drawing.SIZE, up)
+        cloud = orbits.as_orbited(cloud, *ball)
     else:
         cameras, truths = drawing.scene_views(scene, output, frames, pixels, downscale, test_every)
 
@@ -155,31 +153,3 @@ def _load_drawable(file: Path, gamma: float | None, radius: float | None) -> Clo
     if radius is not None:
         cloud = replace(cloud, radii=np.full_like(cloud.radii, radius))
     return cloud if gamma is None else replace(cloud, gamma=gamma)
-
-
-def _bounding_ball(cloud: Cloud) -> tuple[NDArray[np.float64], float]:
-    """The centre and radius of a ball around all spheres but strays."""
-    centers = cloud.centers.astype(np.float64)
-    if len(centers) == 0:
-        return np.zeros(3), 1.0
-    extents = np.linalg.norm(centers - np.median(centers, axis=0), axis=1) + cloud.radii
-    kept = extents <= _STRAY * np.quantile(extents, 0.9, method="lower")
-    centers, radii = centers[kept], cloud.radii[kept]
-    middle = (centers.min(axis=0) + centers.max(axis=0)) / 2
-    return middle, float((np.linalg.norm(centers - middle, axis=1) + radii).max()) or 1.0
-
-
-def _on_orbit(
-    cloud: Cloud, frames: int | None, size: tuple[int, int] | None, up: drawing.Axis | None
-) -> tuple[Cloud, list[Camera]]:
-    """Cameras that frame the cloud, and the cloud as they should draw it."""
-    middle, reach = _bounding_ball(cloud)
-    cameras = drawing.orbit_around(middle, reach, frames, size, up)
-
-    # Softness is a share of the depth range, so one distant stray would blur everything else.
-    if cloud.near is None:
-        distance, depth = drawing.orbit_distance(reach), drawing.ORBIT_MARGIN * reach
-        cloud = replace(cloud, near=distance - depth, far=distance + depth)
-    kept = np.linalg.norm(cloud.centers - middle, axis=1) <= _HORIZON * reach
-    names = ("centers", "radii", "features", "opacity")
-    return replace(cloud, **{name: getattr(cloud, name)[kept] for name in names}), cameras

@@ -40,6 +40,7 @@ from lightkiln.layouts import save_cameras
 from lightkiln.layouts.saving import points_file
 from lightkiln.metrics import score_view
 from lightkiln.textures.naming import IMAGE_SUFFIXES
+from lightkiln.viewer.orbits import ELEVATION
 from lightkiln.voxels import Grid
 from lightkiln.voxels.checkpoint import FORMAT as CHECKPOINT
 from lightkiln.voxels.domain import Kind
@@ -220,7 +221,7 @@ def render(
     up: drawing.Up = None,
     elevation: Annotated[
         float | None,
-        typer.Option(help=f"Of the orbit, in degrees. By default {drawing.ELEVATION:g}."),
+        typer.Option(help=f"Of the orbit, in degrees. By default {ELEVATION:g}."),
     ] = None,
     arc: Annotated[
         float | None,

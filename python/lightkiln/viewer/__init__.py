@@ -1,0 +1,1 @@
+"""Looking at grids and sphere clouds."""
