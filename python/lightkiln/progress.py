@@ -13,7 +13,7 @@ class Progress:
     psnr: float  # in dB with a peak of 1, on the batches since the last report
     seconds: float
     skipped_steps: int  # steps whose gradient was not finite
-    snapshot: Callable[[], Any] | None = None  # voxels: the grid so far, which training changes
+    snapshot: Callable[[], Any] | None = None  # the cloud so far, or the grid itself
 
 
 Reporter: TypeAlias = Callable[[Progress], object]

@@ -14,6 +14,7 @@ from lightkiln.cli import (
     system,
     textures,
     upscaler,
+    view,
     voxel_export,
     voxels,
 )
@@ -28,6 +29,7 @@ app.command()(system.info)
 app.command()(measure.compare)
 app.command()(measure.bench)
 app.command()(poses.poses)
+app.command()(view.view)
 app.add_typer(textures.app, name="textures")
 app.add_typer(spheres.app, name="spheres")
 voxels.app.command()(voxel_export.export)

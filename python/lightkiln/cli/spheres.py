@@ -20,6 +20,7 @@ from lightkiln.cli.fitting import (
     print_summary,
     read_scene,
 )
+from lightkiln.cli.view import Host, Port, View, fit_progress, fit_viewer
 from lightkiln.images import write_image
 from lightkiln.spheres import Cloud
 from lightkiln.spheres.ply import has_radii
@@ -50,6 +51,9 @@ def fit(
     ] = False,
     device: Device = None,
     as_json: AsJson = False,
+    view: View = False,
+    host: Host = None,
+    port: Port = None,
 ) -> None:
     """Fit spheres to posed images."""
     device, backdrop = resolve(device), parse_color(background)
@@ -59,39 +63,41 @@ def fit(
             f"cannot write {output}: it is not an earlier fit, and may hold a scene's points; "
             "remove it, or choose another name"
         )
-    first = None if start is None else spheres.load(start)
-    scene = read_scene(path, downscale, test_every)
+    with fit_viewer(view, host, port, device) as viewer:
+        first = None if start is None else spheres.load(start)
+        scene = read_scene(path, downscale, test_every)
 
-    began = time.perf_counter()
-    cloud = spheres.fit(
-        scene,
-        first,
-        steps,
-        device,
-        max_spheres=max_spheres,
-        background=backdrop,
-        seed=seed,
-        deterministic=deterministic,
-        progress=True,
-    )
-    seconds = time.perf_counter() - began
-    cloud.save(output)
+        began = time.perf_counter()
+        with fit_progress(viewer, scene) as progress:
+            cloud = spheres.fit(
+                scene,
+                first,
+                steps,
+                device,
+                max_spheres=max_spheres,
+                background=backdrop,
+                seed=seed,
+                deterministic=deterministic,
+                progress=progress,
+            )
+        seconds = time.perf_counter() - began
+        cloud.save(output)
 
-    test = scene.test
-    summary: dict[str, Any] = {
-        "file": str(output),
-        "device": device,
-        "spheres": len(cloud.radii),
-        "seconds": seconds,
-        "test_views": len(test),
-    }
-    line = "{file}: {spheres:,} spheres, in {seconds:.1f} s on {device}"
-    if len(test):
-        # A PLY keeps no render settings, so it is measured as it will be drawn.
-        saved = replace(spheres.load(output), background=cloud.background)
-        summary["psnr"] = mean_score(saved, test, device)
-        line += "; {psnr:.2f} dB on {test_views} test views"
-    print_summary(summary, line, as_json)
+        test = scene.test
+        summary: dict[str, Any] = {
+            "file": str(output),
+            "device": device,
+            "spheres": len(cloud.radii),
+            "seconds": seconds,
+            "test_views": len(test),
+        }
+        line = "{file}: {spheres:,} spheres, in {seconds:.1f} s on {device}"
+        if len(test):
+            # A PLY keeps no render settings, so it is measured as it will be drawn.
+            saved = replace(spheres.load(output), background=cloud.background)
+            summary["psnr"] = mean_score(saved, test, device)
+            line += "; {psnr:.2f} dB on {test_views} test views"
+        print_summary(summary, line, as_json)
 
 
 @app.command()

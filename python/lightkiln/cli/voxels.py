@@ -32,6 +32,7 @@ from lightkiln.cli.fitting import (
     read_scene,
     saying_how_to_resume,
 )
+from lightkiln.cli.view import Host, Port, View, fit_progress, fit_viewer
 from lightkiln.cli.voxel_paths import path_for
 from lightkiln.devices import device_number
 from lightkiln.files import check_writable
@@ -123,6 +124,9 @@ def fit(
     ] = False,
     device: Device = None,
     as_json: AsJson = False,
+    view: View = False,
+    host: Host = None,
+    port: Port = None,
 ) -> None:
     """Fit a grid to photos or posed images."""
     device, backdrop = resolve(device), None if background is None else parse_color(background)
@@ -135,75 +139,83 @@ def fit(
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
     check_checkpoint(checkpoint, output, resume, CHECKPOINT)
 
-    with saying_how_to_resume(checkpoint):
-        scene, number = read_scene(path, downscale, test_every), device_number(device)
-        domain, plan = plan_fit(
-            scene, resolution, steps, number, kind, backdrop, middle, half, recipe
-        )
-        if domain.kind != "bounded" and output.suffix.lower() == ".npz":
-            raise ValueError(f"svox2's .npz cannot hold {_KINDS[domain.kind]} fit; write a .lkv")
-        if not resume:  # which follows the checkpoint's recipe
-            require_room(scene.train, plan, number)
-            print(
-                f"fitting {len(scene.train)} views on {device} as {_KINDS[domain.kind]} scene, in "
-                f"at most {peak_bytes(scene.train, plan) / 1e9:.2f} GB of memory",
-                file=sys.stderr,
+    with fit_viewer(view, host, port, device) as viewer:
+        with saying_how_to_resume(checkpoint):
+            scene, number = read_scene(path, downscale, test_every), device_number(device)
+            domain, plan = plan_fit(
+                scene, resolution, steps, number, kind, backdrop, middle, half, recipe
             )
-        began = time.perf_counter()
-        grid = voxels.fit(
-            scene,
-            resolution,
-            steps,
-            device,
-            kind=domain.kind,
-            background=backdrop,
-            center=middle,
-            radius=half,
-            recipe=recipe,
-            refine_poses=refine_poses,
-            refine_exposure=refine_exposure,
-            seed=seed,
-            deterministic=deterministic,
-            progress=True,
-            checkpoint=checkpoint,
-            resume=resume,
-        )
-        seconds = time.perf_counter() - began
-    # The grid is in no file yet, so Ctrl-C must wait.
-    with interrupts_deferred(), saying_how_to_resume(checkpoint):
-        grid.save(output, precision=rounding)
-        checkpoint.unlink(missing_ok=True)
-        print(f"saved {output}", file=sys.stderr)
-        if cameras is not None:
-            refined = iter((grid.calibration or scene.train).cameras)
-            pairs = zip(scene.cameras, scene.is_test, strict=True)
-            save_cameras(scene, cameras, [own if held else next(refined) for own, held in pairs])
+            if domain.kind != "bounded" and output.suffix.lower() == ".npz":
+                raise ValueError(
+                    f"svox2's .npz cannot hold {_KINDS[domain.kind]} fit; write a .lkv"
+                )
+            if not resume:  # which follows the checkpoint's recipe
+                require_room(scene.train, plan, number)
+                print(
+                    f"fitting {len(scene.train)} views on {device} as {_KINDS[domain.kind]} scene, in "
+                    f"at most {peak_bytes(scene.train, plan) / 1e9:.2f} GB of memory",
+                    file=sys.stderr,
+                )
+            began = time.perf_counter()
+            with fit_progress(viewer, scene) as progress:
+                grid = voxels.fit(
+                    scene,
+                    resolution,
+                    steps,
+                    device,
+                    kind=domain.kind,
+                    background=backdrop,
+                    center=middle,
+                    radius=half,
+                    recipe=recipe,
+                    refine_poses=refine_poses,
+                    refine_exposure=refine_exposure,
+                    seed=seed,
+                    deterministic=deterministic,
+                    progress=progress,
+                    checkpoint=checkpoint,
+                    resume=resume,
+                )
+            seconds = time.perf_counter() - began
+        # The grid is in no file yet, so Ctrl-C must wait.
+        with interrupts_deferred(), saying_how_to_resume(checkpoint):
+            grid.save(output, precision=rounding)
+            checkpoint.unlink(missing_ok=True)
+            print(f"saved {output}", file=sys.stderr)
+            if cameras is not None:
+                refined = iter((grid.calibration or scene.train).cameras)
+                pairs = zip(scene.cameras, scene.is_test, strict=True)
+                save_cameras(
+                    scene, cameras, [own if held else next(refined) for own, held in pairs]
+                )
 
-    test = scene.test
-    summary: dict[str, Any] = {
-        "file": str(output),
-        "device": device,
-        "kind": domain.kind,
-        "shape": grid.shape,
-        "voxels": grid.density.shape[0],
-        "bytes": output.stat().st_size,
-        "seconds": seconds,
-        "test_views": len(test),
-    }
-    line = (
-        "{file}: {voxels:,} voxels of {shape[0]}x{shape[1]}x{shape[2]}, {bytes:,} bytes, "
-        "in {seconds:.1f} s on {device}"
-    )
-    if len(test):
-        # The file is rounded, so that is what is measured. An .npz keeps no background.
-        color = grid.options.background
-        del grid
-        saved = voxels.load(output, device).with_options(background=color)
-        views = zip(_draw(saved, test.cameras), test.images, test.masks, strict=True)
-        means = drawing.summarize_scores([score_view(a, b, color, mask) for a, b, mask in views])
-        summary |= {"psnr": means["psnr"], "ssim": means["ssim"]}
-        line += "; {psnr:.2f} dB and SSIM {ssim:.4f} on {test_views} test views"
-    print_summary(summary, line, as_json)
+        test = scene.test
+        summary: dict[str, Any] = {
+            "file": str(output),
+            "device": device,
+            "kind": domain.kind,
+            "shape": grid.shape,
+            "voxels": grid.density.shape[0],
+            "bytes": output.stat().st_size,
+            "seconds": seconds,
+            "test_views": len(test),
+        }
+        line = (
+            "{file}: {voxels:,} voxels of {shape[0]}x{shape[1]}x{shape[2]}, {bytes:,} bytes, "
+            "in {seconds:.1f} s on {device}"
+        )
+        if len(test):
+            # The file is rounded, so that is what is measured. An .npz keeps no background.
+            color = grid.options.background
+            del grid
+            saved = voxels.load(output, device).with_options(background=color)
+            views = zip(_draw(saved, test.cameras), test.images, test.masks, strict=True)
+            means = drawing.summarize_scores(
+                [score_view(a, b, color, mask) for a, b, mask in views]
+            )
+            summary |= {"psnr": means["psnr"], "ssim": means["ssim"]}
+            line += "; {psnr:.2f} dB and SSIM {ssim:.4f} on {test_views} test views"
+        print_summary(summary, line, as_json)
 
 
 @app.command()

@@ -82,7 +82,7 @@ def fit(
             if stage < stages:
                 budget = recipe.budget(stage * recipe.stages // stages, first, most)
                 rows, moments = _prune_and_split(rows, moments, budget, run, random)
-    return _cloud(rows, run.gamma, run.lengths.near, run.lengths.far, backdrop)
+    return run.cloud(rows)
 
 
 def _training_views(scene: Scene) -> Scene:
@@ -149,7 +149,7 @@ class _Run:
         seed: int,
         deterministic: bool,
     ) -> None:
-        self.lengths, self.recipe, self.gamma = lengths, recipe, 1.0
+        self.lengths, self.recipe, self.gamma, self._background = lengths, recipe, 1.0, background
         self._device, self._steps, self._seed, self._deterministic = (
             device,
             steps,
@@ -163,6 +163,9 @@ class _Run:
             1, width, height, scene.cameras[0].orthographic, 1.0, lengths.near, lengths.far
         )
         self._inputs = [upload(values, device) for values in (pixels, cameras, background)]
+
+    def cloud(self, rows: _Rows) -> Cloud:
+        return _cloud(rows, self.gamma, self.lengths.near, self.lengths.far, self._background)
 
     def _view_order(self, first: int, end: int) -> NDArray[np.intp]:
         """Each pass over the images is shuffled by its own number, wherever batches are cut."""
@@ -179,6 +182,10 @@ class _Run:
         workspace = empty(
             _native.spheres_workspaces(self._settings, len(rows), 3)[3:], BYTE, self._device
         )
+
+        def snapshot() -> Cloud:
+            return self.cloud(state[0].numpy().copy())
+
         batch, reported = 1, 0.0
         while self._step < end:
             first, before = self._step, time.perf_counter()
@@ -193,7 +200,7 @@ class _Run:
             quality = psnr((total - reported) / (3 * max(1, int(self._counted[views].sum()))))
             batch, reported = 1 + int(_BATCH_SECONDS * count / max(now - before, 1e-6)), total
             self.gamma = float(schedule[-1, 1])
-            report(Progress(self._step, self._steps, quality, now - self._started, 0))
+            report(Progress(self._step, self._steps, quality, now - self._started, 0, snapshot))
         return state[0].numpy(), state[1].numpy()
 
 
