@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -19,7 +18,6 @@ from lightkiln.viewer import Viewer
 from lightkiln.viewer.viewer import LOOPBACK
 
 _PORT = 8080
-_RELOAD_SECONDS = 3  # for which the last page may be gone
 
 Host = Annotated[
     str | None,
@@ -27,7 +25,7 @@ Host = Annotated[
 ]
 Port = Annotated[
     int | None,
-    typer.Option(min=0, max=65535, help=f"The viewer's; 0 is any free one. By default {_PORT}."),
+    typer.Option(min=0, max=65535, help=f"The viewer's port, or 0 for any. By default {_PORT}."),
 ]
 View = Annotated[bool, typer.Option("--view", help="Show the fit in a browser as it goes.")]
 
@@ -50,9 +48,7 @@ def view(
     """Orbit a grid or a sphere cloud in a browser, until Ctrl-C."""
     device = resolve(device)
     with _open(host, port, device) as viewer:
-        viewer.show(file, up=up)
-        if scene is not None:  # after the file, whose faults are quicker to find
-            viewer.show(file, up=up, scene=read_scene(scene, None, None))
+        viewer.show(file, up=up, scene=None if scene is None else read_scene(scene, None, None))
         with suppress(KeyboardInterrupt):
             if as_json:
                 print_json({"file": str(file), "device": device, "url": viewer.url})
@@ -74,13 +70,10 @@ def fit_viewer(
         return
     with _open(host, port, device) as viewer:
         yield viewer
-        if viewer.clients and _typed_at_a_prompt():
+        if os.isatty(0) and os.isatty(1):  # a GPU may finish before the page has been opened
             with suppress(KeyboardInterrupt):
-                print(
-                    f"still showing it at {viewer.url}: close the page, or press Ctrl-C",
-                    file=sys.stderr,
-                )
-                _wait_for_pages_to_close(viewer)
+                print(f"showing the result at {viewer.url} (Ctrl-C to stop)", file=sys.stderr)
+                viewer.wait()
 
 
 @contextmanager
@@ -106,16 +99,3 @@ def fit_progress(viewer: Viewer | None, scene: Scene) -> Iterator[Reporter | boo
 def _open(host: str | None, port: int | None, device: str) -> Viewer:
     host, port = LOOPBACK if host is None else host, _PORT if port is None else port
     return Viewer(host=host, port=port, device=device)
-
-
-def _typed_at_a_prompt() -> bool:
-    """A script's commands may have its terminal too, but only a prompt's lead the foreground."""
-    return os.isatty(0) and os.isatty(1) and os.tcgetpgrp(1) == os.getpid()
-
-
-def _wait_for_pages_to_close(viewer: Viewer) -> None:
-    seen = time.monotonic()
-    while time.monotonic() - seen < _RELOAD_SECONDS:
-        time.sleep(0.2)
-        if viewer.clients:
-            seen = time.monotonic()

@@ -152,8 +152,8 @@ def fit(
             if not resume:  # which follows the checkpoint's recipe
                 require_room(scene.train, plan, number)
                 print(
-                    f"fitting {len(scene.train)} views on {device} as {_KINDS[domain.kind]} scene, in "
-                    f"at most {peak_bytes(scene.train, plan) / 1e9:.2f} GB of memory",
+                    f"fitting {len(scene.train)} views on {device} as {_KINDS[domain.kind]} scene, "
+                    f"in at most {peak_bytes(scene.train, plan) / 1e9:.2f} GB of memory",
                     file=sys.stderr,
                 )
             began = time.perf_counter()

@@ -54,6 +54,7 @@ class Window:
     def __init__(self, client: viser.ClientHandle, device: int, wake: Callable[[], None]) -> None:
         self._client, self._painter, self._pacer = client, Painter(device), Pacer()
         self._home: Home | None = None
+        self._fault = ""  # of the last frame
         self._size, self._seconds = (0, 0), deque[float](maxlen=_TIMED_FRAMES)
         gui = client.gui
         self._mode = gui.add_dropdown("Show", tuple(_MODES))
@@ -72,9 +73,8 @@ class Window:
     def update(self, subject: Subject, home: Home, training: bool) -> float:
         """Draws a frame if one is due, and returns the seconds that it took, or else 0."""
         if home is not self._home:
-            earlier, self._home = self._home, home
-            if earlier is not None:
-                self._go_home()
+            self._home = home
+            self._go_home()
         eye, mode, upscale = self._client.camera, _MODES[self._mode.value], self._upscale.value
         window = max(1, eye.image_width), max(1, eye.image_height)
         pose = np.column_stack([viser.transforms.SO3(eye.wxyz).as_matrix(), eye.position])
@@ -88,12 +88,15 @@ class Window:
                 picture = self._painter.paint(subject, camera, mode, upscale)
                 self._client.scene.set_background_image(picture, "jpeg", jpeg_quality=_JPEG_QUALITY)
                 self._client.flush()
-            finally:  # a frame that fails is not tried forever
-                seconds = time.perf_counter() - began
-                self._pacer.drew(began + seconds, seconds)
-            self._show_rate(size, seconds)
+                self._fault = ""
+            except (MemoryError, RuntimeError, ValueError) as error:  # the next may succeed
+                self._fault = f"failed: {str(error) or 'out of memory'}"
+            seconds = time.perf_counter() - began
+            self._pacer.drew(began + seconds, seconds)
+            if not self._fault:
+                self._show_rate(size, seconds)
         source = ", upscaled" if upscale else ""
-        self._state.value = f"{'at rest' if self.settled else 'drawing'}{source}"
+        self._state.value = self._fault or f"{'at rest' if self.settled else 'drawing'}{source}"
         return seconds
 
     def _show_rate(self, size: tuple[int, int], seconds: float) -> None:

@@ -21,6 +21,9 @@ from lightkiln.voxels.svox2 import is_npz
 Model: TypeAlias = Grid | Cloud | str | os.PathLike[str]
 Rendering: TypeAlias = voxels.Rendering | spheres.Rendering
 
+_OUTERMOST = 4096  # spheres whose distances are measured in each frame; the rest are bounded
+_FAR_MARGIN = 1.001  # far above the renderer's rounding
+
 
 class GridSubject:
     def __init__(self, grid: Grid) -> None:
@@ -49,18 +52,19 @@ class CloudSubject:
         assert cloud.far is not None
         self._far = cloud.far / reach
         self._softness = cloud.gamma * (cloud.far - cloud.near) / reach
-        self._cloud = cloud = replace(
-            cloud,
-            centers=((cloud.centers - middle) / reach).astype(np.float32),
-            radii=cloud.radii / np.float32(reach),
-            features=np.repeat(cloud.features, 3 // channels, axis=1),
-            background=cloud.background * (3 // channels),
-            near=cloud.near / reach,
-            far=self._far,
+        centers, radii = (cloud.centers - middle) / reach, cloud.radii / reach
+        features, behind = (
+            np.repeat(colors, 3 // channels, axis=-1)
+            for colors in (cloud.features, cloud.background)
         )
-        behind = np.array(cloud.background, np.float32)
-        arrays = (cloud.centers, cloud.radii, cloud.features, cloud.opacity, behind)
-        self._arrays = [upload(array, device) for array in arrays]
+        arrays = (centers, radii, features, cloud.opacity, behind)
+        self._arrays = [upload(array.astype(np.float32), device) for array in arrays]
+
+        # A pass over all spheres on the host would take a frame far longer than a GPU does.
+        extents = np.linalg.norm(centers, axis=1)
+        order = np.argsort(-extents)
+        self._outermost = centers[order[:_OUTERMOST]]
+        self._inner_extent = float(extents[order[_OUTERMOST:]].max(initial=0))
 
     def placed(self, camera: Camera) -> Camera:
         pose, (middle, reach) = camera.camera_to_world[:3].copy(), self.ball
@@ -70,7 +74,10 @@ class CloudSubject:
     def render(self, camera: Camera) -> Rendering:
         # Translucent spheres blend by their distance from the far plane, so it moves only if it
         # must. The near plane changes nothing but what is culled.
-        far = max(self._far, self._cloud.depth_range(camera)[1])
+        eye = camera.camera_to_world[:3, 3]
+        inner = float(np.linalg.norm(eye)) + self._inner_extent
+        last = float(np.linalg.norm(self._outermost - eye, axis=1).max(initial=inner))
+        far = max(self._far, _FAR_MARGIN * last)
         gamma = min(max(self._softness / far, 1e-5), 1)
         centers, radii, features, opacity, behind = self._arrays
         return spheres.render(centers, radii, features, camera, gamma, 0, far, opacity, behind)

@@ -170,15 +170,8 @@ class Viewer:
                 key: windows.get(key) or self._new_window(client, self._device, self._changed.set)
                 for key, client in self._server.get_clients().items()
             }
-            seconds = sum(map(self._update, windows.values()))
+            seconds = sum(each.update(*shown) for each in windows.values() if (shown := self._shown))
             self._spent += seconds
             if not seconds:
                 idle = self._shown is None or all(each.settled for each in windows.values())
                 self._changed.wait(None if idle else REST_SECONDS / 3)
-
-    def _update(self, window: "Window") -> float:
-        try:
-            return window.update(*shown) if (shown := self._shown) else 0.0
-        except (MemoryError, RuntimeError, ValueError) as error:
-            warnings.warn(f"the viewer cannot draw a frame: {error}", stacklevel=1)
-            return 0.0
