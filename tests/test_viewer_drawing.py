@@ -114,8 +114,7 @@ def test_the_upscalers_history_follows_an_orbit(family, device):
     followed = [paint(camera, "color", True) for camera in cameras][-1]
     truth = smooth(paint, cameras[-1], "color")
     alone = paint(cameras[-1], "color", True)
-    print("ORBIT", quality(followed, truth), quality(alone, truth))
-    assert quality(followed, truth) > quality(alone, truth) + 1.5
+    assert quality(followed, truth) > quality(alone, truth) + 2
 
 
 @MODES
