@@ -19,7 +19,7 @@ _SWITCHES = (
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
-_ALL_BUT_THE_CANVAS = "body * { visibility: hidden !important } canvas { visibility: visible !important }"
+_ALL_BUT_THE_CANVAS = "body :not(canvas) { visibility: hidden } canvas { visibility: visible }"
 
 
 def eventually(condition):
@@ -43,9 +43,6 @@ class Browser:
             options.add_argument(switch)
         options.set_capability("goog:loggingPrefs", {"performance": "ALL"})
         self.driver = self._selenium.Chrome(options, self._selenium.ChromeService(driver))
-        self.resize(size)
-
-    def resize(self, size):
         metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
@@ -60,7 +57,9 @@ class Browser:
         return self.driver.find_elements("xpath", path)
 
     def _inputs(self, label):
-        return self.find(f"//label[normalize-space()='{label}']/../../..//input[not(@type='hidden')]")
+        return self.find(
+            f"//label[normalize-space()='{label}']/../../..//input[not(@type='hidden')]"
+        )
 
     def field(self, label):
         """What the panel shows beside a label, or "" if it has none such."""

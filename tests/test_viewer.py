@@ -150,7 +150,7 @@ def test_a_snapshot_that_cannot_be_copied_does_not_end_a_fit(viser, monkeypatch)
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_the_command_serves_until_ctrl_c(as_json, viser, folder):
-    name = os.fsdecode(b"[red]\xff.lkv") if as_json else "[red] é.lkv"
+    name = os.fsdecode(b"[red] \xff.lkv")
     (folder / "balls.lkv").rename(name)
     options = ["--json", "--scene", "scene"] if as_json else []
     with started("view", name, *options, stdout=subprocess.PIPE) as process:
@@ -159,7 +159,7 @@ def test_the_command_serves_until_ctrl_c(as_json, viser, folder):
             assert (told["file"], told["device"]) == (name, "cpu")
             url = told["url"]
         else:
-            url = process.stdout.readline().removeprefix(f"showing {name} at ").split()[0]
+            url = process.stdout.readline().removeprefix("showing it at ").split()[0]
         assert listeners(url) == ["0100007F"]
         assert serves_a_page(url)
         process.send_signal(signal.SIGINT)

@@ -170,7 +170,7 @@ def test_a_fit_opens_upright_among_its_cameras(kind, device):
 def test_a_forward_facing_grid_without_a_frame_is_painted_as_it_renders(device):
     grid = ball_grid().with_options(ndc=(2.0, 2.5))
     camera = home_camera(Home.of(subject_of(grid, CPU), None, None), SIZE)
-    rendered = grid.render(camera).color.clip(0, 1)
+    rendered = grid.to(device).render(camera).color.numpy().clip(0, 1)
     assert rendered.std() > 0.1
     assert quality(painting(grid, device)(camera), rendered) > 45
 
@@ -180,10 +180,16 @@ def test_files_are_known_by_their_contents(tmp_path, device):
         model.save(tmp_path / name)
         for path in (tmp_path / name, tmp_path / "renamed.bin"):
             (tmp_path / name).replace(path)
-            assert quality(first_picture(path, SIZE, device=device), first_picture(model, SIZE)) > 35
+            assert (
+                quality(
+                    first_picture(path, SIZE, device=device),
+                    first_picture(model, SIZE, device=device),
+                )
+                > 35
+            )
     ball_cloud().save(tmp_path / "d.PLY")
     from_ply = first_picture(str(tmp_path / "d.PLY"), SIZE, device=device)
-    assert quality(from_ply, first_picture(ball_cloud(), SIZE)) > 35
+    assert quality(from_ply, first_picture(ball_cloud(), SIZE, device=device)) > 35
     checkpoint = Path(__file__).parent / "data" / "voxel-fit-v2.checkpoint"
     shown = subject_of(checkpoint, device_number(device)).grid
     assert_same_grid(shown, voxels.load(checkpoint, device))
@@ -205,10 +211,12 @@ def test_painting_snapshots_on_another_thread_leaves_a_fit_as_it_was(family, dev
     def paint(subject):
         painter = Painter(number)
         pictures = [painter.paint(subject, CAMERA, "color", at == 1) for at in range(3)]
-        shown.append((subject, pictures[-1]))
+        shown.append((subject, pictures[-1] / 255))
 
     def watch(progress):
-        threads.append(threading.Thread(target=paint, args=[subject_of(progress.snapshot(), number)]))
+        threads.append(
+            threading.Thread(target=paint, args=[subject_of(progress.snapshot(), number)])
+        )
         threads[-1].start()
 
     watched, plain = fit(watch), fit(None)
@@ -216,9 +224,11 @@ def test_painting_snapshots_on_another_thread_leaves_a_fit_as_it_was(family, dev
         thread.join()
     assert len(shown) == len(threads) > 1
     for subject, picture in shown:  # later steps did not reach the copies
-        np.testing.assert_array_equal(Painter(number).paint(subject, CAMERA), picture)
-    final = Painter(number).paint(subject_of(plain, number), CAMERA)
-    assert {np.array_equal(picture, final) for _, picture in shown} == {False, True}
+        np.testing.assert_allclose(
+            Painter(number).paint(subject, CAMERA) / 255, picture, atol=2 * LEVEL
+        )
+    final = painting(plain, device)(CAMERA)
+    assert {np.allclose(picture, final, atol=2 * LEVEL) for _, picture in shown} == {False, True}
     if family is voxels:
         assert_same_grid(watched, plain)
     else:

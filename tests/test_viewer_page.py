@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -19,6 +21,13 @@ pytest.importorskip("viser")
 
 SIZE = (640, 320)  # viser folds its panel away in a narrower one
 ALIKE = 0.01  # a mean difference above JPEG's, and that of a frame at half size
+SCRIPT = """
+import sys
+from lightkiln.viewer import Viewer
+
+print(Viewer(sys.argv[1], device="cpu").url)
+input()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +117,8 @@ def test_a_frame_that_fails_says_why_and_the_next_model_is_drawn(browser, viewer
 
 
 @pytest.mark.parametrize("family", [voxels, spheres])
-def test_a_fit_shows_as_it_goes_and_ends_as_it_would_have(family, browser, viewer):
+def test_a_fit_shows_as_it_goes_and_ends_as_it_would_have(family, browser, viewer, monkeypatch):
+    monkeypatch.setattr("lightkiln.viewer.pacing._TRAINING_BUDGET", 1e6)  # sharp on any machine
     scene, seen = balls(), []
 
     def fit(progress):
@@ -132,3 +142,15 @@ def test_a_fit_shows_as_it_goes_and_ends_as_it_would_have(family, browser, viewe
         assert_same_grid(watched, plain)
     else:
         np.testing.assert_equal(vars(watched), vars(plain))
+
+
+def test_a_script_may_end_with_its_page_open(browser, tmp_path):
+    ball_cloud().save(tmp_path / "a.lks")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    words = [sys.executable, "-uc", SCRIPT, tmp_path / "a.lks"]
+    with subprocess.Popen(words, text=True, **pipes) as run:
+        browser.open(run.stdout.readline().strip())
+        comes_to_show(browser, ball_cloud())
+        assert run.communicate("\n", timeout=60) == ("", "")
+        assert run.returncode == 0
+    browser.leave()

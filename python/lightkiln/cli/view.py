@@ -53,7 +53,7 @@ def view(
             if as_json:
                 print_json({"file": str(file), "device": device, "url": viewer.url})
             else:
-                print(f"showing {file} at {viewer.url} (Ctrl-C to stop)")
+                print(f"showing it at {viewer.url} (Ctrl-C to stop)")
             sys.stdout.flush()
             viewer.wait()
 

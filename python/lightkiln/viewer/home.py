@@ -17,7 +17,7 @@ from lightkiln.viewer import orbits
 from lightkiln.viewer.subjects import CloudSubject, Subject
 
 DISTANCE = 3.0
-_SHAPE = (400, 300)  # of the orbits' frames, whose shorter side any window shows whole
+_SHAPE = (400, 300)  # of the orbits' frames, whose height any window shows whole
 _CAPTURE_TILT = math.radians(15)  # between a capture from one side and one from all around
 _FORWARD_DEPTH = 2  # in near planes: the middle of NDC
 _LEVEL = 0.01  # the smaller, the more cameras' level horizons outweigh their mean up
@@ -35,7 +35,7 @@ class Home:
         z, x = (axes * np.where(np.diag(scales) < 0, -1, 1)).T
         self._turn = np.column_stack([x, np.cross(z, x), z])
         self._unit = math.hypot(*offset) / DISTANCE
-        self._slope = min(camera.width / camera.fx, camera.height / camera.fy) / 2
+        self._slope = camera.height / camera.fy / 2
 
     @classmethod
     def of(cls, subject: Subject, up: orbits.Axis | None, scene: Scene | None) -> Self:

@@ -60,7 +60,7 @@ def circle(
     size: tuple[int, int],
     up: Axis | None,
 ) -> list[Camera]:
-    """Among an unbounded scene's cameras. A fit's sphere has their mean axes: right, down, forward."""
+    """Among an unbounded scene's cameras. `sphere` has their mean right, down and forward."""
     axes = np.array(sphere.axes)
     radius = np.linalg.norm(axes[0])
     pole = -axes[1] / np.linalg.norm(axes[1]) if up is None else axis_vector(up)

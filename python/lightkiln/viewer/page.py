@@ -3,7 +3,7 @@
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -43,6 +43,11 @@ class Server(viser.ViserServer):
         with _quiet():
             super().stop()
 
+    def on_visit(self, wake: Callable[[], None]) -> None:
+        """When a page is opened or closed."""
+        self.on_client_connect(_handler(wake))
+        self.on_client_disconnect(_handler(wake))
+
     def open_on(self, home: Home) -> None:
         self.initial_camera.position, self.initial_camera.fov = home.position, home.fov
         self.initial_camera.look_at = (0, 0, 0)
@@ -61,10 +66,10 @@ class Window:
         self._upscale = gui.add_checkbox("Upscaler", False, hint="Render at half size, and upscale")
         self._rate = gui.add_text("Frame rate", "", disabled=True)
         self._state = gui.add_text("Picture", "waiting for a model", disabled=True)
-        gui.add_button("Reset view").on_click(lambda _: self._go_home())
-        self._mode.on_update(lambda _: wake())
-        self._upscale.on_update(lambda _: wake())
-        client.camera.on_update(lambda _: wake())
+        gui.add_button("Reset view").on_click(_handler(self._go_home))
+        self._mode.on_update(_handler(wake))
+        self._upscale.on_update(_handler(wake))
+        client.camera.on_update(_handler(wake))
 
     @property
     def settled(self) -> bool:
@@ -81,7 +86,8 @@ class Window:
         view = (*pose.round(_POSE_DECIMALS).flat, home, mode)
         began = time.perf_counter()
         size = self._pacer.next_size(began, view, subject, window, upscale, training)
-        seconds = 0.0
+        seconds, source = 0.0, ", upscaled" if upscale else ""
+        self._state.value = self._fault or f"{'at rest' if self.settled else 'drawing'}{source}"
         if size is not None:
             try:
                 camera = home.camera_at(pose, window).resized(size)
@@ -95,8 +101,6 @@ class Window:
             self._pacer.drew(began + seconds, seconds)
             if not self._fault:
                 self._show_rate(size, seconds)
-        source = ", upscaled" if upscale else ""
-        self._state.value = self._fault or f"{'at rest' if self.settled else 'drawing'}{source}"
         return seconds
 
     def _show_rate(self, size: tuple[int, int], seconds: float) -> None:
@@ -112,6 +116,15 @@ class Window:
             with self._client.atomic():
                 eye = self._client.camera
                 eye.position, eye.look_at, eye.up_direction = home.position, (0, 0, 0), (0, 0, 1)
+
+
+def _handler(action: Callable[[], None]) -> Callable[[object], Coroutine[None, None, None]]:
+    """viser gives plain functions to a thread pool, which raises once Python begins to exit."""
+
+    async def handle(_: object) -> None:
+        action()
+
+    return handle
 
 
 @contextmanager

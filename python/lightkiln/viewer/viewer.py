@@ -62,8 +62,7 @@ class Viewer:
         self._changed, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="lightkiln viewer", daemon=True)
         self._thread.start()
-        self._server.on_client_connect(lambda _: self._changed.set())
-        self._server.on_client_disconnect(lambda _: self._changed.set())
+        self._server.on_visit(self._changed.set)
         atexit.register(self.close)
         try:
             self.show(model, up=up, scene=scene)
@@ -74,11 +73,6 @@ class Viewer:
     @property
     def url(self) -> str:
         return self._url
-
-    @property
-    def clients(self) -> int:
-        """How many pages are open."""
-        return len(self._server.get_clients())
 
     def show(
         self, model: Model | None, *, up: Axis | None = None, scene: Scene | None = None
@@ -112,7 +106,7 @@ class Viewer:
         self._step.visible = True
         began, training = time.perf_counter(), progress.step < progress.steps
         affordable = self._spent <= _TRAINING_SHARE * (began - self._copied_at)
-        if training and not (self.clients and affordable):
+        if training and not (self._server.get_clients() and affordable):
             return
         try:  # here, between two batches, nothing changes the snapshot
             subject = subject_of(progress.snapshot(), self._device)
@@ -170,8 +164,9 @@ class Viewer:
                 key: windows.get(key) or self._new_window(client, self._device, self._changed.set)
                 for key, client in self._server.get_clients().items()
             }
-            seconds = sum(each.update(*shown) for each in windows.values() if (shown := self._shown))
+            shown = self._shown
+            seconds = sum(each.update(*shown) for each in windows.values()) if shown else 0.0
             self._spent += seconds
             if not seconds:
-                idle = self._shown is None or all(each.settled for each in windows.values())
+                idle = shown is None or all(each.settled for each in windows.values())
                 self._changed.wait(None if idle else REST_SECONDS / 3)
