@@ -47,7 +47,7 @@ class Browser:
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
     def open(self, url):
-        self.driver.get(url)
+        self.driver.get(f"{url}?fixedDpr=1")  # or viser shrinks the canvas of a slow browser
         eventually(lambda: self.field("Picture"))
 
     def leave(self):

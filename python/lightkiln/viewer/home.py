@@ -73,7 +73,7 @@ def _framing(subject: Subject, up: orbits.Axis | None) -> tuple[Camera, _Vector,
         _, down, forward = np.array(frame.axes)
         (camera,) = orbits.sway(subject.grid, np.zeros(1), _SHAPE)
         return camera, frame.origin + _FORWARD_DEPTH * forward, -down
-    elif frame := subject.grid.background and subject.grid.background.frame:
+    elif (behind := subject.grid.background) and (frame := behind.frame):
         (camera,) = orbits.circle(frame, np.zeros(1), _CAPTURE_TILT, _SHAPE, up)
         return camera, np.array(frame.origin), -np.array(frame.axes[1])
     else:

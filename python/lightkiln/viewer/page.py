@@ -35,6 +35,7 @@ class Server(viser.ViserServer):
         with _quiet():
             super().__init__(host, port, label="lightkiln", verbose=False)
         self.gui.configure_theme(show_logo=False, show_share_button=False)
+        self._step = self.gui.add_text("Fit", "", disabled=True, visible=False)
 
     def request_share_url(self, verbose: bool = True) -> None:
         """A client can ask for this tunnel through a public host even without the button."""
@@ -47,6 +48,11 @@ class Server(viser.ViserServer):
         """When a page is opened or closed."""
         self.on_client_connect(_handler(wake))
         self.on_client_disconnect(_handler(wake))
+
+    def show_step(self, text: str) -> None:
+        """Of a fit. No text hides the field."""
+        _write(self._step, text)
+        self._step.visible = bool(text)
 
     def open_on(self, home: Home) -> None:
         self.initial_camera.position, self.initial_camera.fov = home.position, home.fov
@@ -82,12 +88,13 @@ class Window:
             self._go_home()
         eye, mode, upscale = self._client.camera, _MODES[self._mode.value], self._upscale.value
         window = max(1, eye.image_width), max(1, eye.image_height)
-        pose = np.column_stack([viser.transforms.SO3(eye.wxyz).as_matrix(), eye.position])
+        turn = viser.transforms.SO3(eye.wxyz).as_matrix()
+        pose = np.column_stack([turn, eye.position]).astype(np.float64)
         view = (*pose.round(_POSE_DECIMALS).flat, home, mode)
         began = time.perf_counter()
         size = self._pacer.next_size(began, view, subject, window, upscale, training)
         seconds, source = 0.0, ", upscaled" if upscale else ""
-        self._state.value = self._fault or f"{'at rest' if self.settled else 'drawing'}{source}"
+        _write(self._state, self._fault or f"{'at rest' if self.settled else 'drawing'}{source}")
         if size is not None:
             try:
                 camera = home.camera_at(pose, window).resized(size)
@@ -109,13 +116,17 @@ class Window:
             self._seconds.clear()
         self._seconds.append(seconds)
         rate = len(self._seconds) / sum(self._seconds)
-        self._rate.value = f"{rate:.1f} fps at {size[0]}×{size[1]}"
+        _write(self._rate, f"{rate:.1f} fps at {size[0]}×{size[1]}")
 
     def _go_home(self) -> None:
         if home := self._home:
             with self._client.atomic():
                 eye = self._client.camera
                 eye.position, eye.look_at, eye.up_direction = home.position, (0, 0, 0), (0, 0, 1)
+
+
+def _write(field: viser.GuiTextHandle, text: str) -> None:
+    field.value = text  # type: ignore[misc]  # mypy misses viser's setter
 
 
 def _handler(action: Callable[[], None]) -> Callable[[object], Coroutine[None, None, None]]:

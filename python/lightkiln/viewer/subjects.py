@@ -22,7 +22,7 @@ Model: TypeAlias = Grid | Cloud | str | os.PathLike[str]
 Rendering: TypeAlias = voxels.Rendering | spheres.Rendering
 
 _OUTERMOST = 4096  # spheres whose distances are measured in each frame; the rest are bounded
-_FAR_MARGIN = 1.001  # far above the renderer's rounding
+_FAR_MARGIN = 1.05  # a sphere at the far plane would blend with the background
 
 
 class GridSubject:

@@ -56,7 +56,6 @@ class Viewer:
             ) from error
         self._server, self._new_window = page.Server(host, port), page.Window
         self._url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.get_port()}"
-        self._step = self._server.gui.add_text("Fit", "", disabled=True, visible=False)
         self._shown: tuple[Subject, Home, bool] | None = None  # and whether it is in training
         self._copied_at, self._spent = 0.0, 0.0  # since that copy, on it and its frames
         self._changed, self._closed = threading.Event(), threading.Event()
@@ -90,7 +89,8 @@ class Viewer:
         if scene is not None and not (isinstance(scene, Scene) and len(scene)):
             raise ValueError(f"scene must be a Scene with some views, got {scene!r}")
         subject = None if model is None else subject_of(model, self._device)
-        self._up, self._scene, self._shown, self._step.visible = up, scene, None, False
+        self._up, self._scene, self._shown = up, scene, None
+        self._server.show_step("")
         name = Path(model).name if isinstance(model, str | Path) else "lightkiln"
         self._server.gui.set_panel_label(name.encode(errors="replace").decode())
         if subject is not None:
@@ -102,8 +102,7 @@ class Viewer:
             raise ValueError("watch: only fits of voxels and spheres have something to show")
         if self._closed.is_set():
             return
-        self._step.value = f"{progress.step} of {progress.steps}, {progress.psnr:.2f} dB"
-        self._step.visible = True
+        self._server.show_step(f"{progress.step} of {progress.steps}, {progress.psnr:.2f} dB")
         began, training = time.perf_counter(), progress.step < progress.steps
         affordable = self._spent <= _TRAINING_SHARE * (began - self._copied_at)
         if training and not (self._server.get_clients() and affordable):
