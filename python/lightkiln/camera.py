@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln import previews
 from lightkiln.arguments import numbers
 from lightkiln.images import MAX_SIDE
 from lightkiln.lens import Distortion
@@ -73,6 +74,27 @@ class Camera:
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        parts = [f"{self.width}x{self.height}" + " orthographic" * self.orthographic]
+        if self.distortion is not None:
+            parts.append("fisheye" if self.distortion.fisheye else "distorted")
+        if _is_torch(pose := self.camera_to_world):
+            parts.append(f"pose {previews.outline(pose)}")
+        else:
+            eye, forward = (
+                ", ".join(map(previews.outline, column))
+                for column in (pose[:3, 3], pose[:3, 2].round(3))
+            )
+            parts.append(f"at ({eye}), facing ({forward})")
+        intrinsics = {"fx": self.fx, "fy": self.fy, "cx": self.cx, "cy": self.cy}
+        parts += [f"{name} {previews.outline(value)}" for name, value in intrinsics.items()]
+        return f"<Camera: {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        pose = np.array2string(np.array(self.camera_to_world.tolist()), None, 4, True)
+        lens = f"\n{self.distortion}" if self.distortion else ""
+        return previews.card(self, text=f"camera_to_world\n{pose}{lens}")
 
     @property
     def size(self) -> tuple[int, int]:

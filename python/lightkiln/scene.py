@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln import previews
 from lightkiln.arguments import number
 from lightkiln.camera import Camera
 from lightkiln.images import as_rgba
@@ -20,6 +21,9 @@ class Points(NamedTuple):
 
     positions: NDArray[np.float64]  # [N, 3]
     colors: NDArray[np.uint8]  # [N, 3]
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
 
 class Scene:
@@ -85,6 +89,19 @@ class Scene:
     def __repr__(self) -> str:
         held_out = sum(self.is_test)
         return f"<Scene: {len(self) - held_out} training and {held_out} test views>"
+
+    def _repr_html_(self) -> str:
+        thumbnails = (
+            (self.names[at] + " (test)" * self.is_test[at], previews.sampled(self.images[at]))
+            for at in previews.spread(len(self), 2 * previews.MOST_VIEWS)
+        )
+        sizes = sorted({camera.size for camera in self.cameras})
+        facts = [" to ".join(dict.fromkeys(f"{w}x{h}" for w, h in sizes[:1] + sizes[-1:]))]
+        if masked := sum(mask is not None for mask in self.masks):
+            facts.append(f"{masked} with a mask")
+        if self.points is not None:
+            facts.append(f"{len(self.points.positions):,} points")
+        return previews.card(self, thumbnails, ", ".join(facts))
 
     @property
     def train(self) -> "Scene":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln import previews
 from lightkiln.camera import Camera
 from lightkiln.container import Format, Header, Tensors, loading
 from lightkiln.spheres.ply import is_ply, read_ply, write_ply
@@ -64,6 +65,16 @@ class Cloud:
             fields |= {"near": float(self.near), "far": float(self.far)}
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        count, features = self.features.shape
+        depths = "" if self.near is None else f", near {self.near:.4g}, far {self.far:.4g}"
+        return f"<Cloud: {count:,} spheres of {features} features, gamma {self.gamma:.3g}{depths}>"
+
+    def _repr_html_(self) -> str:
+        from lightkiln.spheres.preview import cloud_thumbnails  # which imports this module
+
+        return previews.card(self, cloud_thumbnails(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .lks file, or a binary PLY if that is the suffix.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightkiln import previews
 from lightkiln.camera import Camera
 from lightkiln.devices import CPU
 from lightkiln.spheres import pipeline
@@ -25,6 +26,12 @@ class Rendering(NamedTuple):
     ids: Tensor = None  # int32 [H, W, track]: the nearest spheres hit, then -1
     weights: Tensor = None  # [H, W, track]: their shares of the pixel
     hits: Tensor = None  # int32 [H, W]
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
+
+    def _repr_html_(self) -> str:
+        return previews.rendering_card(self)
 
 
 def render(

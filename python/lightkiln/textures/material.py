@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.images import MAX_SIDE
 
 MAX_CHANNELS = 16
@@ -34,6 +35,11 @@ class SuppliedMip:
     first: int  # first channel
     pixels: NDArray[Any]  # [max(1, H >> level), max(1, W >> level), count], in the texels' type
 
+    def __repr__(self) -> str:
+        return previews.summary(
+            self, {"level": self.level, "first": self.first, "pixels": self.pixels}
+        )
+
 
 @dataclass(frozen=True)
 class Material:
@@ -46,6 +52,18 @@ class Material:
     notes: tuple[str, ...]  # files skipped, maps renamed or resampled, values clamped
     mips: tuple[SuppliedMip, ...] = ()
     channel_weights: tuple[float, ...] | None = None  # in the loss, from a manifest
+
+    def __repr__(self) -> str:
+        height, width, count = self.texels.shape
+        names = previews.printable(", ".join(entry.name for entry in self.maps))
+        return f"<Material: {width}x{height}, {count} channels of {self.texels.dtype}: {names}>"
+
+    def _repr_html_(self) -> str:
+        from lightkiln.textures.preview import map_thumbnails  # which imports this module
+
+        texels = previews.sampled(self.texels)
+        thumbnails = map_thumbnails(texels, self.maps, self.texels.dtype)
+        return previews.card(self, thumbnails, self.describe())
 
     def describe(self) -> str:
         """Which file was taken for what, one line per map, then the notes."""

@@ -125,6 +125,12 @@ class Model:
         """Of level 0's fine and coarse grid."""
         return self.layout.features[0]
 
+    def __repr__(self) -> str:
+        return (
+            f"<Model: {self.size[0]}x{self.size[1]}, {self.layout.channels} channels, "
+            f"{self.layout.latents:,} latents, {self.weight_format} weights>"
+        )
+
     @property
     def weight_format(self) -> WeightFormat:
         return next(name for name, dtype in WEIGHT_DTYPES.items() if dtype == self.weights.dtype)

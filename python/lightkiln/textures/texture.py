@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightkiln import _native, arguments
+from lightkiln import _native, arguments, previews
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.metrics import psnr
 from lightkiln.tensors import (
@@ -25,6 +25,7 @@ from lightkiln.tensors import (
 from lightkiln.textures import layout, mipmaps, storage
 from lightkiln.textures.material import Map, Material
 from lightkiln.textures.model import Model, channel_bits
+from lightkiln.textures.preview import texture_thumbnails
 from lightkiln.textures.sampling import Address, Filter, sampler
 
 _FLOAT64 = np.dtype(np.float64)
@@ -35,6 +36,17 @@ class Comparison:
     image: Tensor  # [H, W, C]: the decoded texels
     mse: Tensor  # float64 [C]; integer texels are fractions, and HDR values x / (1 + |x|)
     valid: tuple[bool, ...]  # the channels that were measured
+
+    def __repr__(self) -> str:
+        quality = f"{self.psnr():.2f} dB" if any(self.valid) else "nothing measured"
+        return f"<Comparison: {quality}, image {previews.outline(self.image)}>"
+
+    def _repr_html_(self) -> str:
+        errors = zip(to_numpy(self.mse).tolist(), self.valid, strict=True)
+        scores = ", ".join(f"{psnr(mse):.1f}" if valid else "none" for mse, valid in errors)
+        image = previews.sliceable(self.image)
+        thumbnails = () if image is None else previews.by_channels("image", previews.sampled(image))
+        return previews.card(self, thumbnails, f"dB by channel: {scores}")
 
     def psnr(self, channels: Map | Sequence[int] | None = None) -> float:
         """Decibels with a peak of 1, over a map, some channels or all valid ones. It waits for
@@ -132,6 +144,9 @@ class Texture:
             f"{self.bits_per_texel:g} bits a texel, {self._model.weight_format} weights, "
             f"device={self.device!r})"
         )
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, texture_thumbnails(self))
 
     def __reduce__(self) -> tuple[type["Texture"], tuple[Model, str]]:
         return Texture, (self._model, self.device)

@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lightkiln import arguments
+from lightkiln import arguments, previews
 from lightkiln.textures import layout, quantization, rates
 from lightkiln.textures.model import Labels, Model, channel_bits
+from lightkiln.textures.preview import texture_thumbnails
 from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.sampling import Address, Filter
 from lightkiln.textures.texture import Texture
@@ -23,6 +24,7 @@ __all__ = ["NeuralTexture", "decode", "sample"]
 Rounding = Literal["nearest", "noise", "none"]
 _UNIT_SCALE = 0.25  # suits texels in [0, 1]
 _HDR_SCALE = 1.0  # curved values: 1 is about 2.3, and each doubling from there adds 1
+_MOST_PREVIEWED = 2**25  # latents; a 4096² texture at 5 bits has 21 million
 
 
 class NeuralTexture(nn.Module):
@@ -261,6 +263,15 @@ class NeuralTexture(nn.Module):
         else:
             values = ((values + limit) / step).round() * step - limit
         return values + (latents - latents.detach())
+
+    def _repr_html_(self) -> str:
+        """The texture that would be saved. Unlike a forward pass, that draws no random numbers."""
+        if self.layout.latents > _MOST_PREVIEWED:
+            return previews.card(self, text="It is too large to round for a picture.")
+        try:
+            return previews.card(self, texture_thumbnails(self.to_texture()))
+        except ValueError as error:  # training has diverged
+            return previews.card(self, text=str(error))
 
     def extra_repr(self) -> str:
         return (

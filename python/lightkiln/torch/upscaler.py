@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lightkiln import previews
 from lightkiln.torch import upscaler_operators as operators
 from lightkiln.torch.rays import Device, constants
 from lightkiln.upscaler.frame import CHANNELS, SLOTS, Pair, Scalars, checked_settings
+from lightkiln.upscaler.preview import embedding_thumbnails
 
 _LEARNED = ("weights", "bias", "history", "state")
 _OPTIONAL = ("history", "state", "previous_motion", "noise")
@@ -21,6 +23,12 @@ class Embedding(NamedTuple):
         Tensor  # the values of e4m3 codes: [rows, columns, 64], or planar [2, rows, columns, 32]
     )
     candidates: Tensor  # float16 [3, H, W, 2], without a gradient
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, embedding_thumbnails(self.tokens, self.candidates))
 
 
 def embed(

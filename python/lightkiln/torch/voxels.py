@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lightkiln import previews
 from lightkiln.arguments import integer, number
 from lightkiln.camera import Camera
 from lightkiln.tensors import to_numpy
@@ -40,6 +41,7 @@ from lightkiln.voxels.host_grid import (
     check_shape,
 )
 from lightkiln.voxels.options import Triple
+from lightkiln.voxels.preview import grid_thumbnails
 
 __all__ = ["RMSProp", "VoxelGrid", "beta_loss", "camera_rays"]
 
@@ -268,6 +270,9 @@ class VoxelGrid(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         self.center, self.radius, self.options, self.background_frame = unflatten(*state.tolist())
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, grid_thumbnails(self._field()))
 
     def extra_repr(self) -> str:
         rows, width = self.sh.shape

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from lightkiln import _native
+from lightkiln import _native, previews
 from lightkiln.devices import CPU
 from lightkiln.tensors import (
     BYTE,
@@ -27,6 +27,7 @@ from lightkiln.upscaler.frame import (
     split_scalars,
 )
 from lightkiln.upscaler.noise import dither_table
+from lightkiln.upscaler.preview import embedding_thumbnails
 
 
 class Embedding(NamedTuple):
@@ -35,6 +36,12 @@ class Embedding(NamedTuple):
     tokens: Tensor  # e4m3 as uint8: [rows, columns, 64], or if planar [2, rows, columns, 32]
     candidates: Tensor  # float16 [3, H, W, 2]: motion at the nearest, farthest and own pixel
     features: Tensor = None  # e4m3 as uint8: [padded H, padded W, 32]
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, embedding_thumbnails(self.tokens, self.candidates))
 
 
 def embed(

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.images import write_image
 from lightkiln.tensors import FLOAT, HALF, to_numpy
-from lightkiln.upscaler.frame import Pair
+from lightkiln.upscaler.frame import Pair, spelled
 from lightkiln.upscaler.listing import PLANES, find_entry, list_frames
 from lightkiln.upscaler.manifest import JITTER_ADVICE, NAME, read_manifest, write_manifest
 from lightkiln.upscaler.motion import convert_motion
@@ -31,6 +32,9 @@ class Frame(NamedTuple):
     jitter: Pair
     exposure: float
     reset: bool
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
 
 class FrameFolder:
@@ -65,6 +69,10 @@ class FrameFolder:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def __repr__(self) -> str:
+        sizes = " to ".join(spelled(size) for size in (self.render_size, self.output_size) if size)
+        return f"<FrameFolder {str(self.path)!r}: {len(self)} frames, {sizes}>"
 
     def __iter__(self) -> Iterator[Frame]:
         return map(self.__getitem__, range(len(self)))

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.tensors import Tensor
-from lightkiln.upscaler.frame import check_ratio
+from lightkiln.upscaler.frame import check_ratio, spelled
+from lightkiln.upscaler.preview import frame_thumbnails
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,25 @@ class Sequence:
     reversed_depth: bool = False
     loops: bool = False  # the first frame follows the last, and its motion leads there
     name: str = ""
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        flags = [flag for flag in ("ldr", "reversed_depth", "loops") if getattr(self, flag)]
+        sizes = f"{spelled(self.render_size)} to {spelled(self.output_size)}"
+        return f"<Sequence{name}: {', '.join([f'{len(self)} frames', sizes, *flags])}>"
+
+    def _repr_html_(self) -> str:
+        planes = [
+            previews.sliceable(plane) for plane in (self.color, self.depth, self.motion, self.truth)
+        ]
+        if not len(self) or any(plane is None for plane in planes):
+            return previews.card(self)
+        at = len(self) // 2  # the first frame may have no motion
+        color, depth, motion, truth = (plane[at] for plane in planes)
+        thumbnails = frame_thumbnails(
+            color, depth, motion, truth, None if self.ldr else self.exposure[at]
+        )
+        return previews.card(self, thumbnails, f"frame {at}")
 
     def check(self) -> None:
         """Raise a ValueError unless the fields fit one another."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln import _native, pixels
+from lightkiln import _native, pixels, previews
 from lightkiln.arguments import image_size
 from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.tensors import (
@@ -96,10 +96,15 @@ class Upscaler:
         return sum(each.nbytes for each in (*self._weights, *self._buffers.values()))
 
     def __repr__(self) -> str:
+        formats = "".join(f", {name}_format={kind.name!r}" for name, kind in self._formats.items())
         return (
             f"Upscaler({self._size}, {self._output_size}, ldr={self._ldr}, "
-            f"reversed_depth={self._reversed_depth}, device={self.device!r})"
+            f"reversed_depth={self._reversed_depth}, device={self.device!r}{formats})"
         )
+
+    def _repr_html_(self) -> str:
+        sizes = f"{spelled(self._size)} to {spelled(self._output_size)}"
+        return previews.card(self, text=f"{sizes}, in {self.nbytes / 1e6:.1f} MB")
 
     def __reduce__(self) -> Any:
         raise TypeError("an Upscaler cannot be copied or pickled, as it owns its history")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.container import Format, Header, Tensors
 from lightkiln.upscaler.frame import CHANNELS, SLOTS
 
@@ -56,6 +57,13 @@ class Weights:
             finite = (tensor & _NAN_CODE) != _NAN_CODE if name == _CODES else np.isfinite(tensor)
             if not finite.all():
                 raise ValueError(f"{name} has values that are not finite")
+
+    def __repr__(self) -> str:
+        count = sum(tensor.size for tensor in self.tensors.values())
+        return f"<Weights: {count:,} parameters in {len(self.tensors) // 2} layers>"
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, text=self.origin)
 
     def layer(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return self.tensors[f"{name}.weights"], self.tensors[f"{name}.bias"]

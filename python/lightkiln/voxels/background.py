@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from lightkiln import previews
 from lightkiln.tensors import Tensor
 from lightkiln.voxels.options import Frame
 
@@ -21,6 +22,9 @@ class Background:
     links: Tensor
     data: Tensor
     frame: Frame | None = None
+
+    def __repr__(self) -> str:
+        return previews.summary(self, {"links": self.links, "data": self.data})
 
     def converted(self, convert: Callable[[Tensor], Tensor]) -> "Background":
         return Background(convert(self.links), convert(self.data), self.frame)

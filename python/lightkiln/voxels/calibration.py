@@ -41,6 +41,10 @@ class Calibration:
     cameras: tuple[Camera, ...]
     gains: _Floats
 
+    def __repr__(self) -> str:
+        low, high = self.gains.min(initial=1), self.gains.max(initial=1)
+        return f"<Calibration: {len(self.cameras)} views, gains from {low:.3g} to {high:.3g}>"
+
     @classmethod
     def of(cls, views: Scene, poses: _Floats | None = None, gains: _Floats | None = None) -> Self:
         """The views as they are given, but for `poses` [views, 3, 4] and `gains`."""

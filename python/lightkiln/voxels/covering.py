@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.voxels.dense import Block, require_memory
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.surface import count_crossings, crossings, solid_density, surface_colors, unit
@@ -19,6 +20,9 @@ class SurfaceSpheres(NamedTuple):
     radii: NDArray[np.float32]  # [N]
     colors: NDArray[np.float32]  # [N, 3], from 0 to 1
     level: float  # the density on the surface
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
 
 def extract_spheres(

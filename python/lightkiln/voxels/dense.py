@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.arguments import integer
 from lightkiln.files import replacing
 from lightkiln.tensors import to_numpy
@@ -27,6 +28,9 @@ class DensityVolume(NamedTuple):
 
     density: NDArray[np.float32]  # [X, Y, Z], per world unit, or per unit of NDC; not negative
     index_to_world: NDArray[np.float64]  # [4, 4]; projective for a forward-facing grid
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a compressed .npz with an array for each field."""

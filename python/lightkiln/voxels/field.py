@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightkiln import previews
 from lightkiln.camera import Camera
 from lightkiln.tensors import BOOL, FLOAT, Stream, Tensor, require_tensor, zeros
 from lightkiln.voxels.background import Background
@@ -58,6 +59,9 @@ class Gradients(NamedTuple):
     directions: Tensor = None  # [Q, 3]
     points: Tensor = None  # [P, 3]
     background: Tensor = None  # like the background's data; added to
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
 
 def zero_gradients(grid: Field, *, stream: Stream = None) -> Gradients:

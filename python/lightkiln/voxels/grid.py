@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from lightkiln import _native
+from lightkiln import _native, previews
 from lightkiln.camera import Camera
 from lightkiln.devices import device_name, device_number
 from lightkiln.files import check_writable
 from lightkiln.tensors import INT, Tensor, allocator, device_of, to_numpy, upload
-from lightkiln.voxels import checkpoint, rendering, sampling, storage
+from lightkiln.voxels import checkpoint, preview, rendering, sampling, storage
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.field import Field, changed
@@ -66,6 +66,9 @@ class Grid(Field):
         sides, (rows, width) = "x".join(map(str, self.shape)), self.sh.shape
         extra = " in NDC" if self.options.ndc else " with a background" if self.background else ""
         return f"<Grid: {sides}{extra}, {rows:,} rows of {width // 3} harmonics, on {self.device}>"
+
+    def _repr_html_(self) -> str:
+        return previews.card(self, preview.grid_thumbnails(self))
 
     @property
     def device(self) -> str:

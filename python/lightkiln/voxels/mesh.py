@@ -11,7 +11,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import previews
 from lightkiln.files import replacing
+from lightkiln.voxels.preview import mesh_thumbnails
 
 SUFFIXES = (".ply", ".glb", ".gltf")
 # The rows of a rotation that takes each axis to glTF's up, which is +y.
@@ -35,6 +37,16 @@ class Mesh:
     normals: NDArray[np.float32]  # [V, 3], outward and of length 1
     colors: NDArray[np.float32]  # [V, 3], from 0 to 1 and encoded like the images
     level: float  # the density on the surface
+
+    def __repr__(self) -> str:
+        return (
+            f"<Mesh: {len(self.vertices):,} vertices, {len(self.triangles):,} triangles, "
+            f"at a density of {self.level:.4g}>"
+        )
+
+    def _repr_html_(self) -> str:
+        parts = self.vertices, self.triangles, self.normals, self.colors
+        return previews.card(self, mesh_thumbnails(*parts))
 
     def save(self, path: str | os.PathLike[str], *, up: str = "z") -> None:
         """Write a .ply, .glb or .gltf. The last two are turned so that the axis `up` is +y."""

@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lightkiln import _native
+from lightkiln import _native, previews
 from lightkiln.arguments import number
 from lightkiln.camera import Camera
 from lightkiln.tensors import FLOAT, Stream, Tensor, allocator
@@ -30,6 +30,12 @@ class Rendering(NamedTuple):
     depth: Tensor  # along the ray in world units, times alpha
     alpha: Tensor  # like depth, the grid's alone, without its background
     sparsity: Tensor = None  # the sum of log(1 + 2 density²) over a ray's samples
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
+
+    def _repr_html_(self) -> str:
+        return previews.rendering_card(self)
 
 
 def render(

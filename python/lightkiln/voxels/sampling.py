@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lightkiln import _native
+from lightkiln import _native, previews
 from lightkiln.tensors import FLOAT, Stream, Tensor, allocator, require_tensor
 from lightkiln.voxels.field import (
     ORIGIN,
@@ -20,6 +20,9 @@ from lightkiln.voxels.lattice import Lattice, lattice_for
 class Samples(NamedTuple):
     density: Tensor  # [P, 1]; it may be negative
     sh: Tensor  # [P, 3B]
+
+    def __repr__(self) -> str:
+        return previews.summary(self, self._asdict())
 
 
 def sample(

@@ -127,6 +127,13 @@ class Renderer(nn.Module):
         self.n_channels, self.n_track, self.gradients = int(n_channels), int(n_track), gradients
         self.register_buffer("device_tracker", torch.zeros(1))
 
+    def extra_repr(self) -> str:
+        names = (
+            *("width", "height", "max_num_balls", "orthogonal_projection"),
+            *("right_handed_system", "n_channels", "n_track", "gradients"),
+        )
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
     @staticmethod
     def sphere_ids_from_result_info_nograd(result_info: Tensor) -> Tensor:
         """int32 [B, H, W, n_track]: each pixel's nearest spheres, then -1."""

@@ -30,6 +30,10 @@ class Atlas:
     validation: bool
     _copies: dict[int, Tensor] = field(default_factory=dict, init=False, repr=False)
 
+    def __repr__(self) -> str:
+        use = "validation" if self.validation else "training"
+        return f"<Atlas: {len(self.texels)} tiles for {use}, {self.generated} of them generated>"
+
     def on(self, device: int) -> Tensor:
         """The texels on a device, uploaded on first use."""
         if device not in self._copies:
