@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from lightkiln.camera import Camera
@@ -99,9 +100,9 @@ def mesh_thumbnails(
         positions, seen = project(camera, points)
         order = np.flatnonzero(seen)[np.argsort(points[seen] @ forward)]
         x, y = positions[order].astype(int).T
-        pixels, first = np.unique(y * SIDE + x, return_index=True)
-        nearest = order[first]
-        light = 0.4 + 0.6 * abs(outward[nearest] @ forward)
-        picture = np.ones((SIDE * SIDE, 3))
-        picture[pixels] = tints[nearest] * light[:, None]
-        yield caption, picture.reshape(SIDE, SIDE, 3)
+        ranks = np.full((SIDE + 1, SIDE + 1), len(order))
+        np.minimum.at(ranks, (y, x), np.arange(len(order)))
+        # A point covers 2x2 pixels, or what lies behind would show between the points.
+        nearest = sliding_window_view(ranks, (2, 2)).min(axis=(2, 3))
+        light = 0.4 + 0.6 * abs(outward[order] @ forward)
+        yield caption, np.vstack([tints[order] * light[:, None], (1, 1, 1)])[nearest]
