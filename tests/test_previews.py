@@ -288,6 +288,17 @@ def test_an_embedding_shows_tokens_and_motion(put, planar):
     assert min(tokens[..., 0].std(), motion[..., 0].std()) > 0.02
 
 
+def test_an_embedding_in_pytorch_looks_the_same(torch, device):
+    frame = make_frame((32, 16))
+    expected = shown(lk.upscaler.embed(**frame)).pictures
+    frame["weights"] = lk.pixels.from_fp8(frame["weights"])
+    tensors = placed(frame, lambda values: torch.tensor(values, device=device))
+    tensors["weights"].requires_grad_()
+    found = shown(lk.torch.upscaler.embed(**tensors)).pictures
+    for picture, twin in zip(found.values(), expected.values(), strict=True):
+        assert abs(picture - twin).mean() < 0.05  # a GPU may round the extreme token otherwise
+
+
 def test_an_upscaler_and_a_camera_state_their_settings(device):
     upscale = lk.upscaler.Upscaler((48, 32), (96, 64), device=device, output_format="rgba8")
     assert "output_format='rgba8'" in repr(upscale)

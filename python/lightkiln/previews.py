@@ -113,7 +113,7 @@ def motion_thumbnail(caption: str, motion: Tensor) -> Thumbnail:
     return f"{caption}, up to {most:.3g}", (shown + 1) / 2
 
 
-def depth_thumbnail(depth: NDArray[np.float32], hit: NDArray[np.bool_]) -> Thumbnail:
+def depth_thumbnail(depth: NDArray[np.floating], hit: NDArray[np.bool_]) -> Thumbnail:
     """Smaller values are brighter, and pixels that are not `hit` are black."""
     hit = hit & np.isfinite(depth)
     if not hit.any():
