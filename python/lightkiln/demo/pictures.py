@@ -1,0 +1,61 @@
+"""Pictures for the page."""
+
+import base64
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightkiln.textures.tones import quantized
+
+_EMBERS = np.array([(18, 20, 33), (48, 52, 140), (190, 70, 110), (250, 160, 60), (255, 245, 210)])
+
+
+def data_uri(picture: NDArray[Any], quality: int = 92) -> str:
+    """A JPEG of [H, W, 3], which is uint8 or from 0 to 1."""
+    import OpenImageIO as oiio
+
+    image = oiio.ImageBuf(np.ascontiguousarray(quantized(picture, np.uint8)))
+    image.specmod().attribute("Compression", f"jpeg:{quality}")
+    image.specmod().attribute("jpeg:subsampling", "4:4:4")
+    with tempfile.TemporaryDirectory() as folder:  # OpenImageIO cannot write to memory
+        file = Path(folder, "picture.jpg")
+        if not image.write(str(file)):
+            raise OSError(f"cannot write {file}: {image.geterror()}")
+        return "data:image/jpeg;base64," + base64.b64encode(file.read_bytes()).decode()
+
+
+def heat(values: NDArray[Any]) -> NDArray[Any]:
+    """[H, W] from 0 to 1, as colours from dark to bright."""
+    stops = np.linspace(0, 1, len(_EMBERS))
+    return np.dstack([np.interp(values, stops, each) for each in _EMBERS.T / 255])
+
+
+def depth_colors(depth: NDArray[Any], alpha: NDArray[Any]) -> NDArray[Any]:
+    """Of a rendering, whose depth is a distance times alpha. The nearest is the brightest."""
+    distance = depth / np.maximum(alpha, 1e-6)
+    near, far = np.percentile(distance[alpha >= alpha.max() / 2], (1, 99))
+    return heat(alpha * np.interp(distance, (near, far), (1, 0.2)))
+
+
+def motion_colors(motion: NDArray[Any]) -> NDArray[Any]:
+    """The hue is the direction, and the brightness the speed."""
+    x, y = motion.astype(np.float32).transpose(2, 0, 1)
+    hue = 0.55 + 0.45 * np.cos(np.arctan2(y, x)[..., None] + np.array([0, 2.1, 4.2]))
+    speed = np.hypot(x, y)
+    return np.asarray(hue * np.sqrt(speed / (np.percentile(speed, 99) + 1e-6))[..., None])
+
+
+def middle(picture: NDArray[Any], share: float = 1.0) -> NDArray[Any]:
+    """The square in the middle, whose side is that share of the height."""
+    height, width = picture.shape[:2]
+    side = round(share * height)
+    top, left = (height - side) // 2, (width - side) // 2
+    return picture[top : top + side, left : left + side]
+
+
+def mosaic(pictures: list[NDArray[Any]], side: int) -> NDArray[Any]:
+    """`side`² pictures of one size, in reading order."""
+    return np.vstack([np.hstack(pictures[row * side :][:side]) for row in range(side)])
