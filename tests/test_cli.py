@@ -125,18 +125,6 @@ def test_an_interrupted_run_leaves_the_old_output(folder, tmp_path, stop):
     assert sorted(tmp_path.iterdir()) == sorted([folder, file])
 
 
-def test_the_demo_draws_source_result_and_error(lightkiln, tmp_path, device):
-    summary = json.loads(
-        lightkiln("demo", "-o", tmp_path / "demo", "--device", device, "--json").stdout
-    )
-    assert summary["psnr"] > 36
-    source, result, error = np.split(np.asarray(Image.open(summary["picture"]), int), 3)
-    panel = np.s_[22:-6, 6:262]
-    assert source[panel].std() > 20
-    assert error[panel].any()
-    np.testing.assert_array_equal(error[panel], (8 * abs(result - source)[panel]).clip(0, 255))
-
-
 def test_compare_reports_every_kernel(lightkiln, device):
     result = lightkiln("compare", "--device", device, "--json")
     rows = json.loads(result.stdout)["deviations"]

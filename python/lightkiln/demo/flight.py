@@ -79,7 +79,7 @@ def fly(grid: voxels.Grid, scale: Scale, record: Record) -> Iterator[Frame]:
             record.pictures |= {
                 "small": color.copy(),
                 "small depth": depth_colors(depth, alpha),
-                "motion": motion_colors(motion.numpy()),
+                "motion": motion_colors(motion.numpy(), alpha),
                 "stretched": stretched,
                 "upscaled": frame.large.copy(),
                 "full": truth,

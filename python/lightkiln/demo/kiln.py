@@ -11,16 +11,17 @@ Floats: TypeAlias = NDArray[np.float32]
 _Profile: TypeAlias = Sequence[tuple[float, float]]  # (radius, z); the outside is on its right
 
 CENTER, RADIUS = (0.0, 0.0, 0.66), (1.0, 1.0, 0.82)  # of a box that holds everything
-FRONT = math.radians(-60)  # the azimuth of an arch on the sunny side
+FRONT = math.radians(-72)  # the azimuth of an arch on the sunny side
 WALL, _INNER_WALL, _EAVES = 0.5, 0.44, 0.56
-_ARCHES, _ARCH_WIDTH, _ARCH_SPRING = 6, 0.125, 0.23  # the width is from the middle
+_ARCHES, _ARCH_WIDTH, _ARCH_SPRING = 5, 0.125, 0.23  # the width is from the middle
 _STARS, _SCALES, _PAVING, _GILT = (0, 0), (1, 0), (0, 1), (1, 1)  # places in `glazed_tiles`
 
 _DOME = [(0.46, 0.62), (0.58, 0.76), (0.55, 1.0), (0.22, 1.14), (0.085, 1.26), (0.075, 1.36)]
 _CROWN = [(0.075, 1.34), (0.085, 1.39), (0.13, 1.43), (0.1, 1.46), (0.06, 1.42), (0, 1.38)]
 _CORNICE = [(0.49, 0.54), (0.56, 0.55), (0.56, 0.62), (0.45, 0.63)]
 _POT = [(0.2, 0), (0.32, 0.2), (0.52, 0.6), (0.16, 0.8), (0.1, 0.93), (0.24, 1), (0, 0.9)]
-_POTS = ((0.3, _SCALES), (0.2, _GILT), (0.26, _STARS)) * 2  # heights and patterns
+# The heights and patterns of those between the arches.
+_POTS = ((0.3, _SCALES), (0.2, _GILT), (0.3, _STARS), (0.22, _GILT), (0.27, _SCALES))
 
 
 class Surface(NamedTuple):

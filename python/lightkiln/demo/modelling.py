@@ -33,7 +33,12 @@ def compress_tiles(scale: Scale, record: Record, file: Path) -> textures.Texture
     material, device = glazed_tiles(scale.texels), device_name(record.device)
     with record.timing("textures", "compress"):
         texture = textures.compress(
-            material, steps=scale.texture_steps, mips=True, device=device, progress=True
+            material,
+            steps=scale.texture_steps,
+            mips=True,
+            device=device,
+            progress=True,
+            recipe=scale.texture_recipe,
         )
     texture.save(file)
     texture = textures.load(file, device)
@@ -70,7 +75,7 @@ def tile_spheres(
 
     side = scale.supersampling * scale.view_side
     portrait = _camera(kiln.FRONT + 0.2, math.radians(16), side)
-    zoom = 0.04 / scale.spacing  # which leaves 60 spheres across
+    zoom = 0.04 / scale.spacing  # so that as many spheres show at any scale
     close = replace(portrait, fx=zoom * portrait.fx, fy=zoom * portrait.fy)
     beads = replace(cloud, radii=0.55 * cloud.radii)
     for name, shown, camera in (("spheres", cloud, portrait), ("beads", beads, close)):
@@ -122,7 +127,7 @@ def fit_grid(scene: Scene, scale: Scale, record: Record, file: Path) -> voxels.G
         grid = voxels.fit(
             scene,
             device=device,
-            recipe=scale.recipe,
+            recipe=scale.voxel_recipe,
             kind="bounded",
             background=NIGHT,
             center=kiln.CENTER,

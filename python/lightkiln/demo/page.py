@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from lightkiln.demo import folder, theme
-from lightkiln.demo.pictures import data_uri, heat, middle
+from lightkiln.demo.pictures import before_and_after, data_uri, heat, middle
 from lightkiln.demo.record import Record
 
 _ERROR_SPAN = 32  # the 8-bit levels of error that show as white
@@ -38,23 +38,24 @@ def duration(seconds: float) -> str:
 def _opening(
     record: Record, film: Sequence[tuple[str, str]], summary: dict[str, Any]
 ) -> Iterator[str]:
-    shown, flight, start = record.pictures, summary["upscaler"], len(film) // 4
+    shown, flight = record.pictures, summary["upscaler"]
+    halves = before_and_after(shown["small"], shown["upscaled"])
     small, large = _sides(flight["render_size"]), _sides(flight["output_size"])
     yield f"""<h1>light<span>kiln</span></h1>
 <p>Five families of kernels, one scene. Every picture and figure here was made in this run, which
 took <b>{duration(summary["seconds"])}</b> on <b>{escape(summary["hardware"])}</b>.</p>
-<div id="film"><img id="large" alt="The upscaled flight" src="{film[start][1]}">
-<img id="small" class="blocky" alt="The flight as rendered" src="{film[start][0]}"><i></i>
+<div id="film"><img id="large" alt="The upscaled flight" src="{film[0][1]}">
+<img id="small" class="blocky" alt="The flight as rendered" src="{film[0][0]}"><i></i>
 <span style="left: 0.7rem">rendered at {small}</span>
 <span style="right: 0.7rem">upscaled to {large}</span></div>
 <div id="controls"><button id="play">Play</button>
-<input id="seek" type="range" aria-label="Frame" max="{len(film) - 1}" value="{start}"></div>"""
+<input id="seek" type="range" aria-label="Frame" max="{len(film) - 1}" value="0"></div>"""
     yield _row(
         _figure(shown["decoded"][..., :3], "Textures", "compress a material"),
-        _figure(shown["spheres"], "Spheres", "colour a cloud, and render it"),
-        _figure(shown["depth"], "Voxels", "fit a grid to the views"),
-        _figure(middle(shown["upscaled"]), "Upscaler", "fly through it, and upscale"),
-        _figure(middle(shown["r11g11b10f"][..., :3]), "Pixels", "pack the frames"),
+        _figure(shown["spheres"], "Spheres", "colour a cloud with it"),
+        _figure(shown["depth"], "Voxels", "fit a grid to its views"),
+        _figure(middle(halves, 0.7), "Upscaler", "fly through, and upscale"),
+        _figure(middle(shown["rgb9e5"][..., :3], 0.7), "Pixels", "pack the frames"),
     )
 
 
@@ -116,10 +117,10 @@ comes a sparse grid of {_sides(result["shape"])}: {_link(folder.GRID)}.</p>"""
 def _upscaler(record: Record, summary: dict[str, Any]) -> Iterator[str]:
     result, shown = summary["upscaler"], record.pictures
     yield f"""<h2><span>4</span> Fly through it, and upscale</h2>
-<p>The film's {result["frames"]} frames are rendered at {_sides(result["render_size"])}, each shifted
-by a part of a pixel. With depth and motion, the upscaler gathers them into
-{_sides(result["output_size"])}. {result["scored_frames"]} are scored against the grid rendered at
-that size.</p>"""
+<p>The film's {result["frames"]} frames are rendered at {_sides(result["render_size"])}, each
+shifted by a part of a pixel. With depth and motion, the upscaler gathers them into
+{_sides(result["output_size"])}. The score is that of {result["scored_frames"]} frames, against the
+grid rendered at that size.</p>"""
     yield _figures(
         (f"{result['psnr']:.1f} dB", f"where bilinear has {result['bilinear_psnr']:.1f}"),
         (_time(record, "render a small frame"), "to render a small frame"),
@@ -128,7 +129,9 @@ that size.</p>"""
     yield _row(
         _figure(shown["small"], "Colour", "jittered", blocky=True),
         _figure(shown["small depth"], "Depth", "the nearer, the brighter", blocky=True),
-        _figure(shown["motion"], "Motion", "the hue is its direction", blocky=True),
+        _figure(
+            shown["motion"], "Motion", "the hue is its direction; the sky is dimmed", blocky=True
+        ),
     )
     titles = {"small": "Rendered", "stretched": "Bilinear", "upscaled": "Upscaled"}
     yield _row(
@@ -160,8 +163,8 @@ is that of the colour once unpacked.</p>"""
 def _times(record: Record, summary: dict[str, Any]) -> Iterator[str]:
     total, timings = summary["seconds"], record.timings()
     yield """<h2>Where the time went</h2>
-<p>These are wall times, from an idle device until it is idle again, with no warm-up. The rest is
-chiefly the host's: making and lighting the scene, copies, files, scores and the film's JPEGs.</p>
+<p>These are wall times, from an idle device until it is idle again, first calls included. The
+rest is chiefly the host's: making and lighting the scene, copies, files, scores and JPEGs.</p>
 <div class="table"><table><tr><th>family<th>step<th>calls<th>median<th>in all<th>"""
     rows = [
         ((each.family, each.step, each.calls, duration(each.median_seconds)), each.seconds)

@@ -3,26 +3,26 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from lightkiln import textures, voxels
 from lightkiln.voxels.presets import default_recipe
-from lightkiln.voxels.recipe import Recipe
 
 
 class Scale(NamedTuple):
     texels: int  # on a side of the material
     texture_steps: int
+    texture_recipe: textures.Recipe
     spacing: float  # between spheres; the scene is 2 across
     views: int
     view_side: int  # pixels
     supersampling: int  # samples along a side of a view's pixel
-    recipe: Recipe
+    voxel_recipe: voxels.Recipe
     frames: int
     render_size: tuple[int, int]
     output_size: tuple[int, int]
 
 
-def hasty_recipe(resolution: int, steps: int) -> Recipe:
-    """The default, with long strides, small batches and most of its steps where they are cheap.
-    That costs the kiln about 1 dB, and halves the time."""
+def hasty_recipe(resolution: int, steps: int) -> voxels.Recipe:
+    """The default, with long strides, small batches, and most of its steps on coarse grids."""
     usual = default_recipe(resolution, steps)
     # The stage, its share of the steps, and its rays for each voxel of its cube's face.
     plan = ((0, 0.05, 2.5), (1, 0.3, 0.65), (2, 0.4, 0.3), (4, 0.25, 0.25))
@@ -38,23 +38,25 @@ def hasty_recipe(resolution: int, steps: int) -> Recipe:
 ON_CPU = Scale(
     texels=256,
     texture_steps=800,
+    texture_recipe=textures.Recipe(step_tiles=64),  # 50 epochs, where the default would take 200
     spacing=0.0075,
     views=48,
     view_side=224,
     supersampling=2,
-    recipe=hasty_recipe(160, 1100),
+    voxel_recipe=hasty_recipe(160, 1100),
     frames=60,
     render_size=(256, 144),
     output_size=(640, 360),
 )
 ON_GPU = Scale(
     texels=1024,
-    texture_steps=12_000,
+    texture_steps=16_000,
+    texture_recipe=textures.Recipe(),
     spacing=0.0035,
     views=96,
     view_side=640,
     supersampling=1,
-    recipe=default_recipe(416, 6000),
+    voxel_recipe=default_recipe(416, 6000),
     frames=100,
     render_size=(640, 360),
     output_size=(1280, 720),

@@ -12,7 +12,7 @@ from lightkiln.demo.record import Record
 from lightkiln.demo.scales import Scale
 from lightkiln.devices import CPU, backends, device_name
 
-_FILM_QUALITY = 86
+_SMALL_QUALITY, _LARGE_QUALITY = 95, 88  # small frames are magnified, and their ringing with them
 
 
 def tell(output: Path, device: int, scale: Scale, say: Callable[[str], object]) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def tell(output: Path, device: int, scale: Scale, say: Callable[[str], object]) 
         models = {file.name: file.read_bytes() for file in files}
     say("upscaler and pixels: flying through the grid")
     film = [
-        (data_uri(frame.small, _FILM_QUALITY), data_uri(frame.large, _FILM_QUALITY))
+        (data_uri(frame.small, _SMALL_QUALITY), data_uri(frame.large, _LARGE_QUALITY))
         for frame in flight.fly(grid, scale, record)
     ]
     summary = {

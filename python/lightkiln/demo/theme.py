@@ -3,7 +3,7 @@
 STYLE = """
 :root { color-scheme: dark; --ink: #e9e6df; --dim: #a0a4b8; --line: #2b2f47; --fire: #ffb347; }
 * { box-sizing: border-box; }
-body { margin: 0 auto; padding: 2.5rem 1.25rem 4rem; max-width: 70rem; background: #0b0c15;
+body { margin: 0 auto; padding: 2.5rem 1.25rem 4rem; max-width: 64rem; background: #0b0c15;
   color: var(--ink); font: 16px/1.55 system-ui, sans-serif; font-variant-numeric: tabular-nums; }
 h1 { margin: 0; font-size: 2.6rem; line-height: 1.2; letter-spacing: -0.02em; }
 h2 { margin: 0; font-size: 1.5rem; }
@@ -23,7 +23,8 @@ dt { font-size: 1.6rem; font-weight: 600; line-height: 1.25; }
 dd { margin: 0; color: var(--dim); font-size: 0.875rem; }
 #film { position: relative; cursor: ew-resize; user-select: none; touch-action: pan-y; --at: 50%; }
 #film img { pointer-events: none; }
-#small { position: absolute; inset: 0; height: 100%; clip-path: inset(0 calc(100% - var(--at)) 0 0); }
+#small { position: absolute; inset: 0; height: 100%;
+  clip-path: inset(0 calc(100% - var(--at)) 0 0); }
 #film i, #film span { pointer-events: none; }
 #film i { position: absolute; inset: 0 auto 0 var(--at); border-left: 1px solid #fffa; }
 #film span { position: absolute; top: 0.7rem; padding: 0.1rem 0.6rem; border-radius: 6px;
@@ -34,7 +35,8 @@ button { width: 5rem; padding: 0.25rem; border: 1px solid var(--line); border-ra
   background: #181b2e; color: inherit; font: inherit; cursor: pointer; }
 .table { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; white-space: nowrap; }
-th, td { padding: 0.35rem 1.5rem 0.35rem 0; border-bottom: 1px solid var(--line); text-align: right; }
+th, td { padding: 0.35rem 1.5rem 0.35rem 0; border-bottom: 1px solid var(--line);
+  text-align: right; }
 th { color: var(--dim); font-weight: 400; }
 tr > :nth-child(-n + 2) { text-align: left; }
 td:has(.bar) { width: 35%; min-width: 5rem; padding-right: 0; }
