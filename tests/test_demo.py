@@ -84,10 +84,10 @@ def test_a_tiny_story(demo, tmp_path, device):
     assert sorted(path.name for path in output.iterdir()) == NAMES
     assert summary["device"].startswith(device)
 
-    # Each floor is about 3 dB below what a CPU reaches.
-    assert summary["textures"]["psnr"] > 0
-    assert summary["voxels"]["psnr"] > 0
-    assert summary["upscaler"]["psnr"] > summary["upscaler"]["bilinear_psnr"] + 0
+    # A CPU reaches 40.7 and 25.4 dB, and a lead of 1.7.
+    assert summary["textures"]["psnr"] > 37
+    assert summary["voxels"]["psnr"] > 22
+    assert summary["upscaler"]["psnr"] > summary["upscaler"]["bilinear_psnr"] + 0.5
     assert 58 < summary["pixels"]["rgba8"]["psnr"] < 62  # rounding to 8 bits leaves 58.9 dB
     for family in ("textures", "voxels", "upscaler"):
         assert f"{summary[family]['psnr']:.1f} dB" in page
@@ -127,12 +127,11 @@ def test_the_whole_story_on_a_gpu(python, tmp_path):
     assert summary["upscaler"]["psnr"] > summary["upscaler"]["bilinear_psnr"]
 
 
-def test_a_second_run_replaces_the_first_and_needs_no_extras(python, tmp_path):
+def test_a_second_run_replaces_the_first_and_imports_no_extras(python, tmp_path):
     folder.publish(tmp_path, "an earlier page", MODELS)
     (tmp_path / "notes.txt").write_text("mine")
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys(["torch", "matplotlib", "av", "PIL", "skimage", "viser"]))
 from lightkiln.cli import main
 from lightkiln.demo import scales
 scales.ON_CPU = scales.ON_CPU._replace(
@@ -140,7 +139,10 @@ scales.ON_CPU = scales.ON_CPU._replace(
     voxel_recipe=scales.hasty_recipe(20, 60), render_size=(32, 18), output_size=(64, 36)
 )
 sys.argv[1:] = ["demo", "--device", "cpu", "-o", {str(tmp_path)!r}]
-main()
+try:
+    main()
+finally:
+    assert not sys.modules.keys() & {{"torch", "matplotlib", "av", "PIL", "skimage", "viser"}}
 """
     result = python("-c", script)
     assert result.returncode == 0, result.stderr

@@ -1,7 +1,6 @@
 """The second half of the story: small frames of the grid are upscaled and packed."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ _SWING = math.radians(25)
 
 class Frame(NamedTuple):
     small: NDArray[np.float32]  # [h, w, 3], as rendered
-    large: NDArray[np.uint8]  # [H, W, 3]; the next frame overwrites both
+    large: NDArray[np.uint8]  # [H, W, 3]
 
 
 def camera_at(phase: float, size: tuple[int, int]) -> Camera:
@@ -40,7 +39,7 @@ def camera_at(phase: float, size: tuple[int, int]) -> Camera:
     return Camera.look_at(target + distance * math.cos(elevation) * toward, target, size=size)
 
 
-def fly(grid: voxels.Grid, scale: Scale, record: Record) -> Iterator[Frame]:
+def fly(grid: voxels.Grid, scale: Scale, record: Record) -> list[Frame]:
     small, large, device = scale.render_size, scale.output_size, record.device
     upscale = upscaler.Upscaler(
         small, large, ldr=True, reversed_depth=True, device=device_name(device)
@@ -52,7 +51,7 @@ def fly(grid: voxels.Grid, scale: Scale, record: Record) -> Iterator[Frame]:
     )
     packed = empty((large[1], 4 * large[0]), BYTE, device)
     scored = np.linspace(0, scale.frames, _SCORED_FRAMES, endpoint=False).astype(int)
-    image, errors = None, []
+    image, frames, errors = None, [], []
 
     for index in range(-_RUN_UP, scale.frames):
         previous, camera = (camera_at(at / scale.frames, small) for at in (index - 1, index))
@@ -68,25 +67,27 @@ def fly(grid: voxels.Grid, scale: Scale, record: Record) -> Iterator[Frame]:
             upscale(*planes, jitter, out=upscaled)
         with record.timing("pixels", "pack it as rgba8"):
             pixels.encode(upscaled, "rgba8", out=packed)
+        if index < 0:
+            continue
 
-        frame = Frame(color, packed.numpy().reshape(*large[::-1], 4)[..., :3])
+        # On a CPU these share the buffers that the next frame overwrites.
+        frame = Frame(color.copy(), packed.numpy().copy().reshape(*large[::-1], 4)[..., :3])
+        frames.append(frame)
         if index in scored:
             plain = grid.render(camera).color.numpy().clip(0, 1)
             full = grid.render(camera.resized(large))
             stretched, truth = resize_image(plain, large), full.color.numpy().clip(0, 1)
             errors.append([_mse(each, truth) for each in (frame.large / 255, stretched)])
-        if index == scored[1]:
+        if index == 0:
             record.pictures |= {
-                "small": color.copy(),
+                "small": frame.small,
                 "small depth": depth_colors(depth, alpha),
                 "motion": motion_colors(motion.numpy(), alpha),
                 "stretched": stretched,
-                "upscaled": frame.large.copy(),
+                "upscaled": frame.large,
                 "full": truth,
             }
             _try_formats(upscaled, record)
-        if index >= 0:
-            yield frame
 
     ours, bilinear = np.mean(errors, axis=0)
     record.figures["upscaler"] = {
@@ -97,6 +98,7 @@ def fly(grid: voxels.Grid, scale: Scale, record: Record) -> Iterator[Frame]:
         "psnr": psnr(ours),
         "bilinear_psnr": psnr(bilinear),
     }
+    return frames
 
 
 def _try_formats(frame: Array, record: Record) -> None:

@@ -20,7 +20,7 @@ from lightkiln.metrics import over_background, score_view
 from lightkiln.scene import Scene
 from lightkiln.tensors import upload
 from lightkiln.textures.synthetic import glazed_tiles
-from lightkiln.textures.tones import quantized, to_srgb
+from lightkiln.textures.tones import quantized
 
 _HELD_OUT_EVERY = 16
 _DISTANCE, _FOV_DEGREES, _TARGET = 3.9, 34, (0, 0, 0.5)
@@ -41,7 +41,6 @@ def compress_tiles(scale: Scale, record: Record, file: Path) -> textures.Texture
             recipe=scale.texture_recipe,
         )
     texture.save(file)
-    texture = textures.load(file, device)
     comparison = texture.compare(material)
     record.figures["textures"] = {
         "size": texture.size,
@@ -122,11 +121,10 @@ def _photo(image: spheres.Rendering, samples: int) -> NDArray[np.uint8]:
 
 
 def fit_grid(scene: Scene, scale: Scale, record: Record, file: Path) -> voxels.Grid:
-    device = device_name(record.device)
     with record.timing("voxels", "fit"):
         grid = voxels.fit(
             scene,
-            device=device,
+            device=device_name(record.device),
             recipe=scale.voxel_recipe,
             kind="bounded",
             background=NIGHT,
@@ -135,7 +133,7 @@ def fit_grid(scene: Scene, scale: Scale, record: Record, file: Path) -> voxels.G
             progress=True,
         )
     grid.save(file)
-    grid, test = voxels.load(file, device), scene.test
+    test = scene.test
     scores = [
         score_view(grid.render(camera).color.numpy(), image, NIGHT, with_ssim=False)["psnr"]
         for camera, image in zip(test.cameras, test.images, strict=True)

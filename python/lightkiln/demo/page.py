@@ -54,8 +54,8 @@ took <b>{duration(summary["seconds"])}</b> on <b>{escape(summary["hardware"])}</
         _figure(shown["decoded"][..., :3], "Textures", "compress a material"),
         _figure(shown["spheres"], "Spheres", "colour a cloud with it"),
         _figure(shown["depth"], "Voxels", "fit a grid to its views"),
-        _figure(middle(halves, 0.7), "Upscaler", "fly through, and upscale"),
-        _figure(middle(shown["rgb9e5"][..., :3], 0.7), "Pixels", "pack the frames"),
+        _figure(middle(halves, 0.6), "Upscaler", "fly through, and upscale"),
+        _figure(middle(shown["rgb9e5"][..., :3]), "Pixels", "pack the frames"),
     )
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.tensors import BYTE, upload
-import numpy as np
 
 
 class Timing(NamedTuple):

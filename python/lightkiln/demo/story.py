@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from lightkiln.demo.record import Record
 from lightkiln.demo.scales import Scale
 from lightkiln.devices import CPU, backends, device_name
 
-_SMALL_QUALITY, _LARGE_QUALITY = 95, 88  # small frames are magnified, and their ringing with them
+_SMALL_QUALITY, _LARGE_QUALITY = 94, 85  # small frames are magnified, and their ringing with them
 
 
 def tell(output: Path, device: int, scale: Scale, say: Callable[[str], object]) -> dict[str, Any]:
@@ -31,10 +32,9 @@ def tell(output: Path, device: int, scale: Scale, say: Callable[[str], object]) 
         grid = modelling.fit_grid(scene, scale, record, files[2])
         models = {file.name: file.read_bytes() for file in files}
     say("upscaler and pixels: flying through the grid")
-    film = [
-        (data_uri(frame.small, _SMALL_QUALITY), data_uri(frame.large, _LARGE_QUALITY))
-        for frame in flight.fly(grid, scale, record)
-    ]
+    frames = flight.fly(grid, scale, record)
+    with ThreadPoolExecutor(backends().cpu_threads) as pool:
+        film = list(pool.map(_jpegs, frames))
     summary = {
         "page": str(output / folder.PAGE),
         "device": device_name(device),
@@ -45,6 +45,10 @@ def tell(output: Path, device: int, scale: Scale, say: Callable[[str], object]) 
     }
     folder.publish(output, page(record, film, summary), models)
     return summary
+
+
+def _jpegs(frame: flight.Frame) -> tuple[str, str]:
+    return data_uri(frame.small, _SMALL_QUALITY), data_uri(frame.large, _LARGE_QUALITY)
 
 
 def _hardware(device: int) -> str:
