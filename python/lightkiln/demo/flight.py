@@ -45,10 +45,8 @@ def fly(grid: voxels.Grid, scale: Scale, record: Record) -> list[Frame]:
         small, large, ldr=True, reversed_depth=True, device=device_name(device)
     )
     jitters = upscaler.jitter_sequence(small, large)
-    motion, upscaled = (
-        empty((*small[::-1], 2), HALF, device),
-        empty((*large[::-1], 4), HALF, device),
-    )
+    motion = empty((*small[::-1], 2), HALF, device)
+    upscaled = empty((*large[::-1], 4), HALF, device)
     packed = empty((large[1], 4 * large[0]), BYTE, device)
     scored = np.linspace(0, scale.frames, _SCORED_FRAMES, endpoint=False).astype(int)
     image, frames, errors = None, [], []

@@ -44,7 +44,7 @@ def kiln(spacing: float) -> Surface:
 
     def pot(height: float, pattern: tuple[int, int], at: tuple[float, float]) -> Surface:
         shape = turned([(height * r, height * z) for r, z in _rounded(_POT)], pattern, 4)
-        return shape._replace(positions=shape.positions + np.float32([*at, 0]))
+        return shape._replace(positions=shape.positions + np.array([*at, 0], np.float32))
 
     outer = turned([(WALL, 0), (WALL, _EAVES)], _STARS, 3 * _ARCHES)
     inner = turned([(_INNER_WALL, _EAVES), (_INNER_WALL, 0)], _PAVING, 12)
@@ -78,9 +78,9 @@ def from_arches(points: Floats) -> Floats:
 def _reveals(wall: Surface, spacing: float) -> list[Surface]:
     """A gilt frame around each arch, which goes through the wall."""
     gap = from_arches(wall.positions)
-    wall = wall._replace(uv=wall.uv + np.float32(_GILT) / 2)
+    wall = wall._replace(uv=wall.uv + np.divide(_GILT, 2).astype(np.float32))
     frame, rim = (wall.where((gap > 0) & (gap < width)) for width in (0.025, 1.5 * spacing))
-    depths = np.arange(0, WALL - _INNER_WALL, spacing, np.float32)
+    depths = np.arange(0, WALL - _INNER_WALL, spacing, dtype=np.float32)
     return [frame._replace(positions=frame.positions + 0.012 * frame.normals)] + [
         rim._replace(positions=rim.positions - depth * rim.normals, normals=-rim.normals)
         for depth in depths

@@ -12,10 +12,11 @@ from lightkiln.tensors import upload
 from lightkiln.textures.tones import to_srgb
 
 NIGHT = (0.07, 0.08, 0.13)  # behind everything, in sRGB
-_SUN, _SUNLIGHT = np.float32([0.36, -0.69, 0.63]), np.float32([1.25, 1.08, 0.86])
-_SKY_RINGS, _SKYLIGHT = ((20, 7), (55, 5)), np.float32([0.6, 0.66, 1.05])  # elevations and counts
-_FIRE, _FIRELIGHT = np.float32([0, 0, 0.3]), np.float32([1.1, 0.24, 0.03])
-_GLINT = np.float32([0.62, -0.55, 0.56])  # the normal that mirrors the sun to the front
+_SUN, _SUNLIGHT = np.array([(0.36, -0.69, 0.63), (1.25, 1.08, 0.86)], np.float32)
+_FIRE, _FIRELIGHT = np.array([(0, 0, 0.3), (1.1, 0.24, 0.03)], np.float32)
+_SKY_RINGS = ((20, 7), (55, 5))  # of lamps: degrees of elevation, and how many
+_SKYLIGHT = np.array([0.6, 0.66, 1.05], np.float32)
+_GLINT = np.array([0.62, -0.55, 0.56], np.float32)  # the normal that mirrors the sun to the front
 _LAMP_DISTANCE, _LAMP_SPAN = 3.0, 2.7
 
 
@@ -41,7 +42,7 @@ def shade(surface: Surface, texels: Floats, spacing: float, device: int) -> Floa
     glint = sun * (1 - roughness) ** 2 * np.exp(60 * (normals @ _GLINT - 1))
 
     radiance = albedo * light + np.outer(glint, _SUNLIGHT) + np.outer(7 * surface.heat, _FIRELIGHT)
-    return to_srgb(1 - np.exp(-1.5 * radiance)[None])[0].clip(0, 1)
+    return to_srgb(1 - np.exp(-1.5 * radiance)[None]).clip(0, 1).reshape(-1, 3)
 
 
 def _unshadowed(
@@ -49,17 +50,18 @@ def _unshadowed(
 ) -> Iterator[Floats]:
     """For each distant lamp, how much of it each point sees, by the depth of the lamp's view."""
     count, side = len(surface.positions), math.ceil(_LAMP_SPAN / spacing / 1.5)
-    radii, blank = np.full(count, spacing, np.float32), np.zeros((count, 1), np.float32)
-    cloud = [upload(each, device) for each in (surface.positions, radii, blank)]
+    centers = upload(surface.positions, device)
+    radii = upload(np.full(count, spacing, np.float32), device)
+    blank = upload(np.zeros((count, 1), np.float32), device)
     lifted = surface.positions + 4 * spacing * surface.normals  # or each would shade its neighbours
     for direction in directions:
         eye = CENTER + _LAMP_DISTANCE * direction
         pose = Camera.look_at(eye, CENTER, size=(side, side)).camera_to_world
         scale = side / _LAMP_SPAN
         view = Camera(pose, scale, scale, side / 2, side / 2, side, side, orthographic=True)
-        depth = spheres.render(*cloud, view, far=2 * _LAMP_DISTANCE).depth.numpy()
+        depth = spheres.render(centers, radii, blank, view, far=2 * _LAMP_DISTANCE).depth.numpy()
         x, y, z = pose[:3, :3].T.astype(np.float32) @ (lifted - eye.astype(np.float32)).T
-        row, column = ((scale * each + side / 2).astype(np.int32) for each in (y, x))
+        row, column = ((scale * each + side / 2).astype(int).clip(0, side - 1) for each in (y, x))
         nearest = depth[row, column]
         yield np.where(nearest > 0, np.clip(1 - (z - nearest) / (4 * spacing), 0, 1), 1)
 

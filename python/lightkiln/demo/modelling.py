@@ -97,12 +97,16 @@ def photograph(cloud: spheres.Cloud, scale: Scale, record: Record) -> Scene:
         _camera(index * _GOLDEN_ANGLE, elevation, scale.view_side)
         for index, elevation in enumerate(elevations)
     ]
-    arrays = [upload(each, record.device) for each in (cloud.centers, cloud.radii, cloud.features)]
+    centers, radii, colors = (
+        upload(each, record.device) for each in (cloud.centers, cloud.radii, cloud.features)
+    )
     size, image, images = (scale.supersampling * scale.view_side,) * 2, None, []
     for camera in cameras:
         camera = camera.resized(size)
         with record.timing("spheres", "render a view"):
-            image = spheres.render(*arrays, camera, cloud.gamma, _NEAR, _FAR, out=image)
+            image = spheres.render(
+                centers, radii, colors, camera, cloud.gamma, _NEAR, _FAR, out=image
+            )
         images.append(_photo(image, scale.supersampling))
     held_out = np.arange(scale.views) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
     record.figures["spheres"] |= {"views": scale.views, "view_size": size}
@@ -114,7 +118,7 @@ def photograph(cloud: spheres.Cloud, scale: Scale, record: Record) -> Scene:
 def _photo(image: spheres.Rendering, samples: int) -> NDArray[np.uint8]:
     """RGBA with straight alpha, from a rendering over black."""
     rgba = np.dstack([image.color.numpy(), image.alpha.numpy()])
-    rgba = sum(rgba[y::samples, x::samples] for y, x in np.ndindex(samples, samples))
+    rgba = np.sum([rgba[y::samples, x::samples] for y, x in np.ndindex(samples, samples)], axis=0)
     rgba[..., :3] /= np.maximum(rgba[..., 3:], 1e-6)
     rgba[..., 3] /= samples**2
     return quantized(rgba, np.uint8)

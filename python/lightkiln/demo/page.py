@@ -167,7 +167,7 @@ def _times(record: Record, summary: dict[str, Any]) -> Iterator[str]:
 rest is chiefly the host's: making and lighting the scene, copies, files, scores and JPEGs.</p>
 <div class="table"><table><tr><th>family<th>step<th>calls<th>median<th>in all<th>"""
     rows = [
-        ((each.family, each.step, each.calls, duration(each.median_seconds)), each.seconds)
+        ((each.family, each.step, str(each.calls), duration(each.median_seconds)), each.seconds)
         for each in timings
     ]
     rows.append((("", "the rest", "", ""), total - sum(each.seconds for each in timings)))
