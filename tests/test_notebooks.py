@@ -170,6 +170,22 @@ def test_a_notebook_does_its_task_in_jupyter_on_a_cpu(name, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+def test_progress_shows_in_jupyter_without_widgets(tmp_path):
+    nbclient, _ = map(pytest.importorskip, ("nbclient", "ipykernel"))
+    from nbformat import v4
+
+    code = """
+import lightkiln as lk, numpy as np
+texels = np.random.default_rng(0).random((32, 32, 3), np.float32)
+_ = lk.textures.compress(texels, steps=100, device="cpu", progress=True)
+"""
+    notebook = v4.new_notebook(cells=[v4.new_code_cell(code)])
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300, startup_timeout=300)
+    shown = "".join(output.text for output in notebook.cells[0].outputs)
+    assert "100%" in shown
+    assert "\r" not in shown
+
+
 @pytest.mark.manual
 def test_a_notebook_runs_without_jupyter(monkeypatch):
     run_as_python("pixels", monkeypatch)

@@ -180,7 +180,7 @@ def orbit(
 
 
 def _is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _on_host(value: Any, name: str) -> NDArray[np.float64]:

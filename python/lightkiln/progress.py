@@ -39,7 +39,10 @@ def reporting(progress: Reporter | bool | None, title: str) -> Iterator[Reporter
         bars.TextColumn("{task.description}"),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=console.Console(stderr=True)) as bar:
+    stderr = console.Console(stderr=True)
+    if stderr.is_jupyter:  # where a moving bar would need ipywidgets
+        stderr = console.Console(stderr=True, force_jupyter=False, force_terminal=False)
+    with bars.Progress(*columns, console=stderr) as bar:
         task = bar.add_task("", total=None)
         shown = 0
 
@@ -48,8 +51,8 @@ def reporting(progress: Reporter | bool | None, title: str) -> Iterator[Reporter
             quality = f"{now.psnr:.2f} dB"
             bar.update(task, completed=now.step, total=now.steps, description=quality)
             tenths = 10 * now.step // now.steps
-            if not (bar.console.is_terminal or bar.console.is_jupyter) and shown < tenths < 10:
+            if not stderr.is_terminal and shown < tenths < 10:
                 shown = tenths  # a log file cannot show a moving bar
-                bar.console.print(f"{title}: step {now.step} of {now.steps}, {quality}")
+                stderr.print(f"{title}: step {now.step} of {now.steps}, {quality}")
 
         yield report
