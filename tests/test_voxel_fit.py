@@ -377,6 +377,21 @@ def test_rays_of_the_background_may_miss_a_tight_box(device):
     voxels.fit(wide, device=device, recipe=Recipe((STAGE,)), radius=1)
 
 
+def test_a_given_box_is_filled_to_its_corners(device):
+    def starts_full(**options):
+        full = []
+        voxels.fit(
+            *(balls(), 32, 20, device),
+            progress=lambda now: full.append(now.snapshot().links.numpy().min() >= 0),
+            **options,
+        )
+        return full[0]
+
+    assert starts_full(radius=1)
+    assert not starts_full()
+    assert not starts_full(radius=1, recipe="svox2")
+
+
 @pytest.mark.filterwarnings("ignore:.*miss the box")
 def test_a_given_box_is_kept(device):
     recipe = Recipe((replace(STAGE, steps=1),))

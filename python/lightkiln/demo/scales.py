@@ -32,7 +32,7 @@ def hasty_recipe(resolution: int, steps: int) -> voxels.Recipe:
         start, end = stage.density_rate
         count, batch = round(share * steps), round(rays * stage.resolution**2)
         stages.append(replace(stage, steps=count, rays=batch, density_rate=(2 * start, 2 * end)))
-    return replace(usual, stages=tuple(stages), step_size=0.9, stop_threshold=0.01)
+    return replace(usual, stages=tuple(stages), step_size=0.9, stop_threshold=0.01, ball=False)
 
 
 ON_CPU = Scale(
@@ -56,7 +56,7 @@ ON_GPU = Scale(
     views=80,
     view_side=640,
     supersampling=1,
-    voxel_recipe=default_recipe(384, 6000),
+    voxel_recipe=replace(default_recipe(384, 6000), ball=False),  # the plinth fills its box
     frames=80,
     render_size=(640, 360),
     output_size=(1280, 720),

@@ -191,7 +191,10 @@ def plan_fit(
     """Where and how `fit` would work, or why it would not."""
     views = _training_views(scene)
     domain = find_domain(views, kind, background, center, radius)
-    return domain, _recipe_for(views, resolution, steps, device, domain.kind, recipe)
+    plan = _recipe_for(views, resolution, steps, device, domain.kind, recipe)
+    if recipe == "default" and radius is not None:  # the subject may reach its corners
+        plan = replace(plan, ball=False)
+    return domain, plan
 
 
 def _resumed(views: Scene, saved: Checkpoint, seed: int, device: int) -> Run:
