@@ -12,7 +12,7 @@ from lightkiln.camera import Camera
 from lightkiln.devices import CPU
 from lightkiln.spheres import pipeline
 from lightkiln.spheres.pipeline import Settings, Spheres
-from lightkiln.tensors import Stream, Tensor, device_of, to_numpy
+from lightkiln.tensors import Stream, Tensor, device_of, to_numpy, upload
 
 _LARGEST_DEPTH = 1e18  # its square is a float32
 
@@ -62,8 +62,8 @@ def render(
         and is the only thing that waits for the GPU.
     gamma: softness, 1e-5 to 1. A hit's weight falls by e for each gamma * (far - near) of depth.
     near, far: a sphere is drawn only if its nearest point lies between them.
-    background: [K] or [H, W, K]; zeros by default. It is blended as if at `background_depth`, a
-        fraction of the way from far to near.
+    background: [K] or [H, W, K]; zeros by default. A tuple is uploaded, which is slower. It is
+        blended as if at `background_depth`, a fraction of the way from far to near.
     track: list this many of each pixel's nearest hits, up to 128, in `ids` and `weights`.
     max_hits: blend only this many hits a pixel, taking spheres by their nearest points.
     allowed_difference: a hit that would make up less than this share of its pixel may be skipped.
@@ -73,6 +73,8 @@ def render(
     settings = settings_for(
         views, gamma, near, far, background_depth, track, max_hits, allowed_difference
     )
+    if isinstance(background, tuple):
+        background = upload(np.array(background, np.float32), device_of(centers, "render: centers"))
     spheres = Spheres(centers, radii, features, opacity, background)
     if check:
         raise_problems(spheres, settings, stream)

@@ -26,7 +26,7 @@ def render(
     near: float = 0.01,
     far: float = 100.0,
     opacity: Tensor | None = None,
-    background: Tensor | None = None,
+    background: Tensor | tuple[float, ...] | None = None,
     *,
     background_depth: float = 1e-6,
     track: int = 0,
@@ -46,6 +46,8 @@ def render(
     settings = rendering.settings_for(
         views, gamma, near, far, background_depth, track, max_hits, allowed_difference
     )
+    if isinstance(background, tuple) and isinstance(centers, Tensor):
+        background = centers.new_tensor(background)
     spheres = Spheres(centers, radii, features, opacity, background)
     for name, tensor in zip(Spheres._fields, spheres, strict=True):
         if not (
