@@ -72,6 +72,35 @@ def test_spheres(case, put):
         assert_close(found._replace(depth=found.depth.numpy() * 1.05), expected)
 
 
+def test_the_hardest_spheres_are_still_judged(torch, device):
+    arrays = SPHERES.spheres()[:3]
+    centers, radii, features = (torch.tensor(x, device=device, requires_grad=True) for x in arrays)
+    settings = (SPHERES.camera(), 1e-5, *DEPTHS, None, (0.5,) * features.shape[1])
+    expected = testing.render_spheres(centers, radii, features, *settings, background_depth=0.1)
+
+    def render(features):
+        return lk.torch.spheres.render(centers, radii, features, *settings, background_depth=0.1)
+
+    assert_close(render(features), expected)
+    testing.assert_gradients_close(render(features), expected, features=features)
+    with differs("color"):
+        assert_close(render(1.01 * features), expected)
+    with differs("the gradient of features"):
+        testing.assert_gradients_close(render(1.02 * features), expected, features=features)
+    with pytest.raises(AssertionError, match="raise gamma"):
+        testing.assert_gradients_close(render(features), expected, centers=centers)
+
+
+def test_a_background_may_be_numbers(put):
+    centers, radii, features = map(put, SPHERES.spheres()[:3])
+    arguments = (centers, radii, features, SPHERES.camera(), 0.05, *DEPTHS)
+    background = tuple(np.linspace(0.2, 0.9, features.shape[1]))
+    assert_close(
+        lk.spheres.render(*arguments, background=background),
+        testing.render_spheres(*arguments, background=background),
+    )
+
+
 def test_gradients_of_spheres(torch, device):
     names = ("centers", "radii", "features", "opacity", "background")
     leaves = [torch.tensor(each, device=device, requires_grad=True) for each in SPHERES.spheres()]

@@ -12,6 +12,8 @@ from lightkiln.tensors import Tensor, to_numpy
 
 Floats: TypeAlias = NDArray[np.float64]
 
+_LOOSEST_GRADIENT = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Expected:
@@ -46,7 +48,9 @@ class Expected:
         """The number that `tolerance` bounds."""
         errors = self.errors(found)[... if self.judged is None else self.judged]
         if errors.size == 0 and self.values.size:
-            raise AssertionError("rounding decides every value, so none can be judged")
+            raise AssertionError(
+                "rounding decides every value, so none can be judged; for spheres, raise gamma"
+            )
         if self.rms and errors.size:
             return float(np.sqrt(np.square(errors).mean()))
         return float(errors.max(initial=0))
@@ -73,9 +77,10 @@ def one_camera(camera: Camera) -> Camera:
 
 
 def expected_gradient(values: Floats, share: float) -> Expected:
-    """Within `share` of its own length."""
+    """Within `share` of its own length. If that would pass nearly anything, nothing is judged."""
     length = np.sqrt(np.square(values).sum() / max(values.size, 1))
-    return Expected(values, share * float(length), rms=True)
+    judged = None if share <= _LOOSEST_GRADIENT else np.zeros(values.shape, np.bool_)
+    return Expected(values, share * float(length), rms=True, judged=judged)
 
 
 def assert_close(found: Any, expected: Expected | ExpectedRendering, *, slack: float = 1) -> None:

@@ -64,6 +64,10 @@ def gradcheck(
     def loss() -> Tensor:
         result = function(*inputs)
         tensors = [result] if isinstance(result, torch.Tensor) else result
+        if not isinstance(tensors, tuple | list):
+            raise TypeError(
+                f"gradcheck: function must return a tensor or a tuple, got {type(result)}"
+            )
         floats = [each for each in tensors if each is not None and each.is_floating_point()]
         return torch.cat([each.double().ravel() for each in floats])
 

@@ -1,5 +1,6 @@
 """What the sphere renderer must give."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ RIM = 2e-3
 IMAGE_TOLERANCE = 1e-4  # RMS
 _GRADIENT_TOLERANCE = 2e-3
 _DEPTH_ROUNDING = 1.5e-7  # of the lengths that go into a depth
+_MOST_DOUBT = 5e-4  # the share of a judged pixel that this rounding may move between its hits
+_TRACKED = 8  # hits among which a pixel's heaviest is looked for
 
 
 def gradient_tolerance(blur: float) -> float:
@@ -60,28 +63,34 @@ def render_spheres(
     opacity: Tensor = None,
     background: Tensor = None,
     *,
+    background_depth: float = 1e-6,
     max_hits: int | None = None,
 ) -> ExpectedRendering:
     """As `spheres.render`, for one camera. Gradients are those of the arguments' names, and of
     `camera_to_world` [4, 4]."""
     [camera] = as_views(one_camera(camera))
-    settings_for([camera], gamma, near, far, 1e-6, 0, max_hits, 0)  # for its checks
-    view = as_view(camera, gamma, near, far, max_hits)
+    settings_for([camera], gamma, near, far, background_depth, 0, max_hits, 0)  # for its checks
+    view = replace(as_view(camera, gamma, near, far, max_hits), background_depth=background_depth)
     given = (centers, radii, features, opacity, background)
     arrays: list[Any] = [None if each is None else to_numpy(each).copy() for each in given]
     spheres = reference.Spheres(*arrays)
-    image = reference.render(spheres, view)
-    judged, reach = image.margin > RIM, float(image.depth.max())
+    image = reference.render(spheres, view, _TRACKED)
+    reach = float(image.depth.max())
     blur = _DEPTH_ROUNDING * (abs(camera.camera_to_world[:3, 3]).max() + reach)
     blur /= gamma * (far - near)
+    doubts = blur * (1 - np.maximum(image.weights.max(axis=-1), 1 - image.alpha))
+    judged = (image.margin > RIM) & (doubts <= _MOST_DOUBT)
+    doubt = float(doubts[judged].max(initial=0))
 
     def expect(values: Floats) -> Expected:
-        tolerance = (IMAGE_TOLERANCE + blur) * abs(values).max(initial=0)
+        tolerance = (IMAGE_TOLERANCE + doubt) * abs(values).max(initial=0)
         return Expected(values, float(tolerance), rms=True, judged=judged)
 
     def backward(color: Floats, depth: Floats, alpha: Floats) -> dict[str, Expected]:
         exact = vars(reference.backward(spheres, view, color, depth, alpha))
-        return {name: expected_gradient(exact[name], gradient_tolerance(blur)) for name in exact}
+        # The others are made of a pixel's lesser weights, which the whole blur changes.
+        blurs = dict.fromkeys(exact, blur) | {"features": doubt, "background": doubt}
+        return {at: expected_gradient(exact[at], gradient_tolerance(blurs[at])) for at in exact}
 
     return ExpectedRendering(
         expect(image.color), expect(image.depth), expect(image.alpha), backward

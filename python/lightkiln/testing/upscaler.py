@@ -37,6 +37,8 @@ def upscale_frames(
     that are not packed, and a number or None as the exposure."""
     upscale, tensors, results = None, load_weights(weights).tensors, []
     for frame in frames:
+        if isinstance(frame.get("exposure"), str):
+            raise ValueError("upscale_frames: exposure must be a number or None")
         given: dict[str, Any] = {
             name: to_numpy(value) for name, value in frame.items() if value is not None
         }
