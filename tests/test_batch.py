@@ -48,7 +48,8 @@ def test_bad_items_stop_nothing_else_and_a_second_run_does_only_those(tmp_path):
     assert crashed["error"] == "its process died: Killed"
 
     before = outputs(out)
-    job = jobs.alone(*ON_CPU, *items[1:], out, "-o", out)
+    stray = shutil.copy(done["files"][0], tmp_path / "crashes.lkt")
+    job = jobs.alone(*ON_CPU, *items[1:], stray, out, "-o", out)
     assert (job.returncode, names(job)) == (0, (["crashes"], ["-old {brick} wall"], []))
     assert json.loads(job.stdout)["skipped"] == [done]
     assert before.items() < outputs(out).items()
@@ -134,6 +135,10 @@ def test_a_voxel_fit_that_is_told_to_end_goes_on_where_it_was(tmp_path):
     assert (job.returncode, outputs(out)) == (128 + signal.SIGINT, {})
     assert job.stderr.endswith("interrupted: repeat the command to go on\n")
     assert len(list(out.rglob("*.checkpoint"))) == 1
+
+    job = jobs.alone(*command, "--seed=1")
+    assert (job.returncode, job.stderr.count("\n"), outputs(out)) == (1, 1, {})
+    assert "--seed unset (now 1)" in job.stderr
 
     job = jobs.alone(*command)
     assert names(job)[0] == ["preempted", "unbroken"]

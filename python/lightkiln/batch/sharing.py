@@ -66,6 +66,8 @@ def _settle(slots: list[Slot]) -> dict[int, Outcome]:
                 )
             if finished := slot.finished():
                 settled[at] = Outcome(slot.item, "skipped", *finished)
+            else:
+                slot.checkpoints()  # for its check of their options
         except OtherOptionsError:
             raise  # a slip in the command, and going on would leave a mixed library
         except Exception as error:

@@ -59,6 +59,12 @@ class Slot:
             return None
         return (files, record["result"]) if all(file.exists() for file in files) else None
 
+    def checkpoints(self) -> list[Path]:
+        """Those to go on from. Raises if they were made otherwise, unless they may be dropped."""
+        found = list(self.draft.parent.glob(f"*{CHECKPOINT_SUFFIX}"))
+        last = self._read("attempt.json")
+        return [] if found and last and not self._matches(last, found[0]) else found
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other jobs off the item. The lock ends with this process, however that ends."""
@@ -73,11 +79,8 @@ class Slot:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Give the block a folder for `draft`, which holds only the last attempt's checkpoints."""
-        last, work = self._read("attempt.json"), self.draft.parent
-        checkpoints = list(work.glob(f"*{CHECKPOINT_SUFFIX}"))
-        if checkpoints and last and not self._matches(last, checkpoints[0]):
-            checkpoints = []
-        self._clear(keep=checkpoints)
+        work = self.draft.parent
+        self._clear(keep=self.checkpoints())
         work.mkdir(exist_ok=True)
         self._write("attempt.json", {})
         try:
@@ -158,7 +161,7 @@ def slots_for(
     items: Iterable[Path], folder: Path, suffix: str, options: dict[str, Any], overwrite: bool
 ) -> list[Slot]:
     """One for each item, however often it is listed. A repeated `library/*` may also match the
-    outputs or their folder, which are left out."""
+    outputs of any batch, or this one's folder, which are left out."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"cannot write to {folder}: it is not a folder")
     options, home = json.loads(json.dumps(options, default=str)), Path(os.path.abspath(folder))
@@ -168,7 +171,7 @@ def slots_for(
     slots = {}
     for item in items:
         whole = Path(os.path.abspath(item))  # a link keeps its own name
-        if whole not in outputs:
+        if whole not in outputs and not (whole.suffix == suffix and os.path.isfile(whole)):
             name = whole.name if os.path.isdir(item) else whole.stem
             slots[whole] = Slot(item, folder / f"{name}{suffix}", options, overwrite)
     if not slots:
