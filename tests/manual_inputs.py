@@ -83,7 +83,7 @@ def readme_variables():
     return {
         "uv": np.random.default_rng(0).random((8, 2), np.float32),
         "lod": 0.5,
-        "color": np.full((1080, 1920, 3), 0.25, np.float16),
+        "color": np.full((1080, 1920, 4), 0.25, np.float16),
         "depth": np.ones((1080, 1920), np.float32),
         "motion": np.zeros((1080, 1920, 2), np.float16),
     }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lightkiln import textures
+from lightkiln import __version__, textures
 from lightkiln.bench import FAMILIES, results, texture_speed
 from lightkiln.cli import measure
 from lightkiln.textures.synthetic import brick_wall
@@ -28,6 +28,10 @@ def folder(tmp_path):
     Image.fromarray(texels[..., 3:6]).save(folder / "Wall_1K_NormalGL.PNG")
     Image.fromarray(texels[::2, ::2, 7]).save(folder / "Wall_1K_Roughness.png")
     return folder
+
+
+def test_the_version(lightkiln):
+    assert lightkiln("--version").stdout == f"lightkiln {__version__}\n"
 
 
 def test_compress_then_decompress(lightkiln, folder, tmp_path, device):

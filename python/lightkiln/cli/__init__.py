@@ -5,6 +5,7 @@ import warnings
 
 import typer
 
+from lightkiln import __version__
 from lightkiln.cli import (
     batches,
     demo,
@@ -44,6 +45,9 @@ def main() -> None:
     """Run a command. Bad input ends with one line on stderr and a status other than 0."""
     warnings.showwarning = lambda message, *_, **__: print(f"notice: {message}", file=sys.stderr)
     arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        print("lightkiln", __version__)
+        sys.exit(0)
     if arguments in ([], ["textures"], ["spheres"], ["voxels"], ["upscaler"]):
         arguments.append("--help")
     try:

@@ -62,7 +62,7 @@ def bench(
             result["originals"] = {row.id: row.original for row in figures}
         print_json(result)
         return
-    recorded = "The originals ran here. Floors" if beside else "Originals and floors"
+    recorded = "The originals ran here. Any floors" if beside else "Originals and floors"
     print(f"On {_describe(device)}. {recorded} are those of an H100 80GB HBM3.")
     print_table(
         ("figure", "value", "original", "ratio", "floor", ""),

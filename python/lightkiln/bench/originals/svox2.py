@@ -218,12 +218,13 @@ def _shell_scene() -> tuple[Grid, Scene]:
 
 def _drawing(prefix: str, grid: Grid, scene: Scene, device: str) -> Iterator[Figure]:
     pair = _Pair(grid, device)
+    twin = "" if pair.kernel else "; against svox2's debugging twin"
     ours, theirs, note = _frame_times(pair, scene.test.cameras or scene.cameras)
     if len(scene.test):
         note += f"; {Judge(scene.test).psnr(pair.ours):.2f} dB on the test views"
-    yield Figure(f"voxels.{prefix}frame_ms", ours, theirs, note=note)
+    yield Figure(f"voxels.{prefix}frame_ms", ours, theirs, note=note + twin)
     note = f"{RAYS} training rays, forward and backward"
-    yield Figure(f"voxels.{prefix}rays_ms", *_step_times(pair, scene.train), note=note)
+    yield Figure(f"voxels.{prefix}rays_ms", *_step_times(pair, scene.train), note=note + twin)
 
 
 def _frame_times(pair: _Pair, cameras: Sequence[Camera]) -> tuple[float, float, str]:
