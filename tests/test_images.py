@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from lightkiln.images import MAX_SIDE, read_image, resize_image, write_image
+from cards import decode_png
+from lightkiln.images import MAX_SIDE, data_uri, read_image, resize_image, write_image
 
 
 def noise(count, dtype=np.uint8, size=(24, 40)):
@@ -16,6 +17,13 @@ def noise(count, dtype=np.uint8, size=(24, 40)):
     if np.issubdtype(dtype, np.floating):
         return (values * 100 - 10).astype(dtype)
     return (values * (np.iinfo(dtype).max + 1)).astype(dtype)
+
+
+def test_a_data_uri_keeps_straight_alpha():
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 7, 4), np.uint8)
+    kind, encoded = data_uri(pixels).split(",")
+    assert kind == "data:image/png;base64"
+    np.testing.assert_array_equal(decode_png(encoded), pixels / 255)
 
 
 def grey_png(width, height, bits, rows, extra_chunks=()):

@@ -1,17 +1,14 @@
-"""What a scene's cameras look at, and cameras that look at a subject."""
+"""What a scene's cameras look at."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.camera import Camera
-from lightkiln.previews import SIDE
 from lightkiln.scene import Scene
 
 PARALLEL = math.cos(math.radians(25))  # cameras within this look much the same way
 _PROBED_VIEWS = 64
-_THUMBNAIL_FOV = 30  # degrees
 
 
 def training_views(scene: Scene) -> Scene:
@@ -67,21 +64,6 @@ def viewed_cube(scene: Scene) -> tuple[NDArray[np.float64], float] | None:
 
 def look_one_way(scene: Scene) -> bool:
     return bool(np.linalg.norm(poses_of(scene)[..., 2].mean(axis=0)) > PARALLEL)
-
-
-def views_around(middle: NDArray[np.float64], reach: float) -> dict[str, Camera]:
-    """Thumbnails' cameras by their captions, with z up. Each just shows a ball of that radius."""
-    sides = {"from +x": (1, 0.3, 0.4), "from −y": (0.3, -1, 0.4), "from +z": (0, -0.3, 1)}
-    distance = reach / math.sin(math.radians(_THUMBNAIL_FOV / 2))
-    return {
-        caption: Camera.look_at(
-            middle + np.multiply(side, distance / math.hypot(*side)),
-            middle,
-            size=(SIDE, SIDE),
-            fov_degrees=_THUMBNAIL_FOV,
-        )
-        for caption, side in sides.items()
-    }
 
 
 def _pixel_sizes(scene: Scene, point: NDArray[np.floating]) -> NDArray[np.float64]:

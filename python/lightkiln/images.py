@@ -3,7 +3,9 @@
 OpenImageIO is slow to load, so each function imports it when called.
 """
 
+import base64
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -107,6 +109,22 @@ def write_image(path: str | os.PathLike[str], array: NDArray[Any]) -> None:
             cause = _first_line(written.geterror() if written else oiio.geterror())
             raise OSError(f"cannot write {path}: the file does not read back ({cause})")
         written.close()
+
+
+def data_uri(pixels: NDArray[np.uint8], jpeg_quality: int | None = None) -> str:
+    """[H, W, 3 or 4] for an HTML page: a PNG with straight alpha, or a JPEG of that quality."""
+    import OpenImageIO as oiio
+
+    image, kind = oiio.ImageBuf(np.ascontiguousarray(pixels)), "jpeg" if jpeg_quality else "png"
+    image.specmod().attribute("oiio:UnassociatedAlpha", 1)
+    if jpeg_quality:
+        image.specmod().attribute("Compression", f"jpeg:{jpeg_quality}")
+        image.specmod().attribute("jpeg:subsampling", "4:4:4")
+    with tempfile.TemporaryDirectory() as folder:  # from Python, OpenImageIO writes only to files
+        file = Path(folder, f"picture.{kind}")
+        if not image.write(str(file)):
+            raise OSError(f"cannot write {file}: {_first_line(image.geterror())}")
+        return f"data:image/{kind};base64,{base64.b64encode(file.read_bytes()).decode()}"
 
 
 def resize_image(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:

@@ -1,9 +1,6 @@
 """How objects show themselves: in one line of text, and in a notebook as a card of thumbnails."""
 
-import base64
 import html
-import struct
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -13,7 +10,7 @@ from numpy.typing import NDArray
 
 from lightkiln._native import Array
 from lightkiln.devices import device_name
-from lightkiln.images import resize_image
+from lightkiln.images import data_uri, resize_image
 from lightkiln.tensors import Tensor, device_of, to_numpy
 
 Thumbnail: TypeAlias = tuple[str, NDArray[Any]]  # a caption, and [H, W, 1 to 4] from 0 to 1
@@ -163,7 +160,7 @@ def _figure(caption: str, picture: NDArray[Any]) -> str:
         f'<figure style="margin:0;max-width:{SIDE}px">'
         f'<img alt="{_escaped(caption)}" width="{width}" height="{height}" '
         f'style="image-rendering:pixelated;background:{_CHECKERS}" '
-        f'src="data:image/png;base64,{base64.b64encode(_png(pixels)).decode()}">'
+        f'src="{data_uri(pixels)}">'
         '<figcaption style="font-size:smaller;overflow-wrap:anywhere">'
         f"{_escaped(caption)}</figcaption></figure>"
     )
@@ -183,19 +180,6 @@ def _thumbnail_bytes(picture: NDArray[Any]) -> NDArray[np.uint8]:
 def _shown_size(width: int, height: int) -> tuple[int, int]:
     scale = SIDE / max(width, height)
     return max(1, round(width * scale)), max(1, round(height * scale))
-
-
-def _png(rgba: NDArray[np.uint8]) -> bytes:
-    """From Python, OpenImageIO writes only to files."""
-    height, width, _ = rgba.shape
-    differences = np.diff(rgba.reshape(height, -1), axis=0, prepend=np.uint8(0))
-    rows = np.insert(differences, 0, 2, axis=1)  # filter 2: each row less the one above
-    header = struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
 
 
 Array._repr_html_ = _array_card  # type: ignore[attr-defined]

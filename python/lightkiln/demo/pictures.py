@@ -1,13 +1,11 @@
 """Pictures for the page."""
 
-import base64
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import images
 from lightkiln.textures.tones import quantized
 
 _EMBERS = np.array([(18, 20, 33), (48, 52, 140), (190, 70, 110), (250, 160, 60), (255, 245, 210)])
@@ -15,16 +13,7 @@ _EMBERS = np.array([(18, 20, 33), (48, 52, 140), (190, 70, 110), (250, 160, 60),
 
 def data_uri(picture: NDArray[Any], quality: int = 92) -> str:
     """A JPEG of [H, W, 3], which is uint8 or from 0 to 1."""
-    import OpenImageIO as oiio
-
-    image = oiio.ImageBuf(np.ascontiguousarray(quantized(picture, np.uint8)))
-    image.specmod().attribute("Compression", f"jpeg:{quality}")
-    image.specmod().attribute("jpeg:subsampling", "4:4:4")
-    with tempfile.TemporaryDirectory() as folder:  # OpenImageIO cannot write to memory
-        file = Path(folder, "picture.jpg")
-        if not image.write(str(file)):
-            raise OSError(f"cannot write {file}: {image.geterror()}")
-        return "data:image/jpeg;base64," + base64.b64encode(file.read_bytes()).decode()
+    return images.data_uri(quantized(picture, np.uint8), quality)
 
 
 def heat(values: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightkiln.framing import views_around
+from lightkiln.preview_cameras import views_around
 from lightkiln.previews import SIDE, Thumbnail, fitted
 from lightkiln.spheres.cloud import Cloud
 from lightkiln.spheres.views import draw

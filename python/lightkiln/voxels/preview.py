@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from lightkiln.camera import Camera
-from lightkiln.framing import views_around
+from lightkiln.preview_cameras import views_around
 from lightkiln.previews import SIDE, Thumbnail
 from lightkiln.projection import project
 from lightkiln.tensors import Tensor, to_numpy
