@@ -4,12 +4,17 @@
 #include "core/gpu.h"
 #include "tensor.h"
 
+enum { INITIALIZATION_ERROR = 3 }; /* cudaError_t */
+
 PyObject *lk_raise(const char *operation, lk_status status) {
     if (status == LK_OUT_OF_MEMORY) {
         return PyErr_Format(PyExc_MemoryError, "%s: out of GPU memory", operation);
     }
-    return PyErr_Format(PyExc_RuntimeError, "%s: %s (see `lightkiln info`)", operation,
-                        lk_status_text(status));
+    const char *advice = status == INITIALIZATION_ERROR
+                             ? "CUDA does not survive a fork: use spawn, or the CPU"
+                             : "see `lightkiln info`";
+    return PyErr_Format(PyExc_RuntimeError, "%s: %s (%s)", operation, lk_status_text(status),
+                        advice);
 }
 
 static struct PyModuleDef definition = {

@@ -11,6 +11,7 @@ import lightkiln as lk
 from lightkiln import _native
 from lightkiln.bench.placement import uploader
 from lightkiln.devices import CPU_LEVELS
+from operations import OPERATIONS
 
 backends = cache(lk.backends)
 
@@ -19,10 +20,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-cuda", action="store_true", help="fail wherever a CUDA test would be skipped"
     )
+    parser.addoption("--draws", type=int, default=4, help="random calls for each property")
+    parser.addoption("--large", action="store_true", help="also run the tests marked large")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU")
+    config.addinivalue_line("markers", "large: needs a GPU to itself, or up to 64 GB of memory")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.option.large:
+        items[:] = [item for item in items if not item.get_closest_marker("large")]
 
 
 def pytest_runtest_setup(item):
@@ -65,6 +74,18 @@ def ctrl_c():
 @pytest.fixture
 def put(device):
     return uploader(device)
+
+
+@pytest.fixture(params=OPERATIONS.values(), ids=OPERATIONS)
+def operation(request):
+    if request.param.needs_torch:
+        request.getfixturevalue("torch")
+    return request.param
+
+
+@pytest.fixture
+def seeds(operation, request):
+    return range(max(1, request.config.option.draws // (4 if operation.slow else 1)))
 
 
 # Frameworks are fixtures, not imports, so that --require-cuda sees each test that lacks one.

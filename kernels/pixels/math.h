@@ -69,9 +69,9 @@ LK_INLINE uint32_t lk_write_ufloat(uint32_t half_bits, int first_bit, int bits) 
     return kept >> (15 - bits) << first_bit;
 }
 
-LK_INLINE float lk_read_color8(uint32_t word, int first_bit, lk_format format) {
+LK_INLINE float lk_read_color8(uint32_t word, int first_bit, lk_format format, bool for_half) {
     return format == LK_RGBA8_SRGB || format == LK_BGRA8_SRGB
-               ? lk_srgb_to_light(word >> first_bit & 0xffu)
+               ? lk_srgb_to_light(word >> first_bit & 0xffu, for_half)
                : lk_read_unorm(word, first_bit, 8);
 }
 
@@ -111,7 +111,7 @@ LK_INLINE uint32_t lk_write_depth24(float value) {
     return (uint32_t)bits;
 }
 
-LK_INLINE lk_rgba lk_unpack(lk_format format, lk_packed pixel) {
+LK_INLINE lk_rgba lk_unpack(lk_format format, lk_packed pixel, bool for_half) {
     const uint32_t word = pixel.words[0], second = pixel.words[1];
     const int red = lk_first_red_bit(format);
     const float unit = lk_power_of_two((int32_t)(word >> 27) - 24);
@@ -126,8 +126,9 @@ LK_INLINE lk_rgba lk_unpack(lk_format format, lk_packed pixel) {
     case LK_BGRA8:
     case LK_RGBA8_SRGB:
     case LK_BGRA8_SRGB:
-        return lk_make_rgba(lk_read_color8(word, red, format), lk_read_color8(word, 8, format),
-                            lk_read_color8(word, 16 - red, format), lk_read_unorm(word, 24, 8));
+        return lk_make_rgba(
+            lk_read_color8(word, red, format, for_half), lk_read_color8(word, 8, format, for_half),
+            lk_read_color8(word, 16 - red, format, for_half), lk_read_unorm(word, 24, 8));
     case LK_RGB10A2:
         return lk_make_rgba(lk_read_unorm(word, 0, 10), lk_read_unorm(word, 10, 10),
                             lk_read_unorm(word, 20, 10), lk_read_unorm(word, 30, 2));
@@ -207,7 +208,7 @@ LK_INLINE lk_packed lk_convert(lk_format from, lk_format to, lk_packed pixel,
     if (from == to) {
         return pixel;
     }
-    const lk_rgba value = lk_unpack(from, pixel);
+    const lk_rgba value = lk_unpack(from, pixel, to == LK_RGBA16F);
     const lk_packed floats = {{lk_float_bits(value.r), lk_float_bits(value.g),
                                lk_float_bits(value.b), lk_float_bits(value.a)}};
     switch (to) {

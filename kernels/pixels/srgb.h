@@ -97,11 +97,32 @@ __device__
         0.9734453f,    0.97784215f,   0.9822506f,    0.98667055f,   0.9911021f,    0.99554527f,
         1.0f};
 
-LK_INLINE float lk_srgb_to_light(uint32_t code) {
-    return LK_SRGB_LIGHT[2 * code];
+/* Hopper's approximate powers round rightly for every code and every float16, as the tests show,
+   and spare it 2 to 7% in look-ups. Their documented error would not promise that of other GPUs. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+enum { LK_SRGB_POWERS_SUFFICE = 1 };
+#else
+enum { LK_SRGB_POWERS_SUFFICE = 0 };
+#endif
+
+/* With `for_half`, it need only round to the right float16. */
+LK_INLINE float lk_srgb_to_light(uint32_t code, bool for_half) {
+    if (!LK_SRGB_POWERS_SUFFICE || !for_half) {
+        return LK_SRGB_LIGHT[2 * code];
+    }
+    const float base = lk_fma((float)code, (float)(1 / (255 * 1.055)), (float)(0.055 / 1.055));
+    return code <= 10 ? (float)code * (1 / (255 * 12.92f)) : lk_exp2(2.4f * lk_log2(base));
 }
 
-/* Exact for every float16. The curve only finds the two nearest codes; the table chooses. */
+/* 255 times the curve, plus `straight_offset` or `curved_offset` on its two parts, rounded. */
+LK_INLINE int lk_srgb_code(float light, float straight_offset, float curved_offset) {
+    const float straight = lk_fma(255 * 12.92f, light, straight_offset);
+    const float curved =
+        lk_fma(255 * 1.055f, lk_exp2(lk_log2(light) * (1 / 2.4f)), 255 * -0.055f + curved_offset);
+    return lk_round(light < 0.0031308f ? straight : curved);
+}
+
+/* Exact for every float16. */
 LK_INLINE uint32_t lk_light_to_srgb(float value) {
 #ifdef __CUDA_ARCH__
     const float light = __saturatef(value);
@@ -110,11 +131,11 @@ LK_INLINE uint32_t lk_light_to_srgb(float value) {
     const int bits = (int)lk_float_bits(value), one = 0x3f800000, infinity = 0x7f800000;
     const float light = lk_bits_float(lk_min(lk_max(bits & -(bits <= infinity), 0x30000000), one));
 #endif
-    /* 255 times the curve, less about a half: from 0 to 254 when rounded. */
-    const float straight = lk_fma(255 * 12.92f, light, -0.49f);
-    const float curved =
-        lk_fma(255 * 1.055f, lk_exp2(lk_log2(light) * (1 / 2.4f)), 255 * -0.055f - 0.51f);
-    const int below = lk_round(light < 0.0031308f ? straight : curved);
+    if (LK_SRGB_POWERS_SUFFICE) {
+        return (uint32_t)lk_srgb_code(light, 0, 0);
+    }
+    /* The curve finds the lower of the two nearest codes, from 0 to 254; the table chooses. */
+    const int below = lk_srgb_code(light, -0.49f, -0.51f);
     return (uint32_t)below + (light >= LK_SRGB_LIGHT[2 * below + 1]);
 }
 

@@ -2,7 +2,10 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +13,7 @@ import typer
 
 from lightkiln import backends
 from lightkiln.bench import FAMILIES, originals
-from lightkiln.bench.results import Family
+from lightkiln.bench.results import Family, Figure
 from lightkiln.cli.common import AsJson, Device, print_json, print_table, resolve
 
 FamilyName = Annotated[
@@ -20,6 +23,17 @@ Originals = Annotated[
     bool,
     typer.Option("--originals", help="Run svox2 and PyTorch3D's Pulsar beside ours, if installed."),
 ]
+Growth = Annotated[
+    bool, typer.Option("--growth", help="Measure time and memory at ten times the usual size.")
+]
+
+
+def _growth(family: str | None, device: str) -> Iterator[Figure]:
+    if not find_spec("torch"):
+        raise RuntimeError("--growth needs PyTorch: pip install 'lightkiln[torch]'")
+    from lightkiln.bench import growth
+
+    return growth.figures(family, device)
 
 
 def _families(name: str | None, beside: bool, device: str) -> list[Family]:
@@ -45,17 +59,20 @@ def bench(
     device: Device = None,
     beside: Originals = False,
     as_json: AsJson = False,
+    growth: Growth = False,
 ) -> None:
     """Measure speed and quality beside the original's figure and the hardware's floor.
 
     Real workloads are read from the folder that LIGHTKILN_DATA names.
     """
     device, data = resolve(device), Path(os.environ.get("LIGHTKILN_DATA", "../shared"))
+    if growth and beside:
+        raise ValueError("--growth measures lightkiln alone; leave out --originals")
+    sources = [chosen.figures(device, data) for chosen in _families(family, beside, device)]
     figures = []
-    for chosen in _families(family, beside, device):
-        for figure in chosen.figures(device, data):
-            print(f"measured {figure.id}", file=sys.stderr)
-            figures.append(figure)
+    for figure in _growth(family, device) if growth else chain(*sources):
+        print(f"measured {figure.id}", file=sys.stderr)
+        figures.append(figure)
     if as_json:
         result = {"device": _describe(device), "figures": {row.id: row.value for row in figures}}
         if beside:
