@@ -79,6 +79,11 @@ static int describe(lk_tensor *tensor, const DLTensor *source, bool writable) {
     for (int axis = source->ndim - 1; axis >= 0; axis--) {
         tensor->shape[axis] = source->shape[axis];
         tensor->strides[axis] = source->strides ? source->strides[axis] : row_major;
+        if (tensor->framework == LK_CUPY) {
+            /* It divides a negative stride in bytes as if it were unsigned. */
+            const int64_t bytes = lk_max(source->dtype.bits / 8, 1);
+            tensor->strides[axis] = (int64_t)((uint64_t)tensor->strides[axis] * bytes) / bytes;
+        }
         if (source->shape[axis] < 0 ||
             __builtin_mul_overflow(row_major, source->shape[axis], &row_major)) {
             return refuse("has an impossible shape");

@@ -22,7 +22,8 @@ def view_of(tensor):
     tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
     if tensor.__dlpack_device__()[0] == 1:
         return tensor if isinstance(tensor, np.ndarray) else np.from_dlpack(tensor)
-    return pytest.importorskip("cupy").from_dlpack(tensor)
+    cupy = pytest.importorskip("cupy")
+    return tensor if isinstance(tensor, cupy.ndarray) else cupy.from_dlpack(tensor)
 
 
 def address_of(view):
