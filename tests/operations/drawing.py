@@ -71,6 +71,11 @@ class Operation:
     def needs_torch(self):
         return self.name.startswith("torch.")
 
+    @property
+    def draws_for_every_kernel(self):
+        """Pixels have a kernel for each pair of formats."""
+        return 400 if self.name.startswith("pixels.") else 3 if self.slow else 16
+
     def draw(self, seed, device, largest=2**31):
         return self.define(Dice([seed, *self.name.encode()], device, largest))
 
