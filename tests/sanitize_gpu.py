@@ -18,7 +18,9 @@ from lightkiln.bench.placement import uploader
 from operations import OPERATIONS
 
 TOOLS = ("memcheck", "racecheck", "initcheck")
-FAMILIES = ("torch", "voxels", "textures", "upscaler", "spheres", "pixels")
+# Prefixes of operations, the slowest first. PyTorch's other modules add no kernels.
+FAMILIES = ("torch.spheres", "torch.pulsar", "torch.NeuralTexture", "voxels", "spheres")
+FAMILIES += ("pixels", "textures", "upscaler")
 NEVER_LAUNCHED = ("probe_kernel", "EmptyKernel")  # only their attributes are read
 # Each tensor is then an allocation of its own, whose ends the tools know.
 ENVIRONMENT = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
@@ -34,7 +36,7 @@ def call_everything(family):
 def print_launches(family):
     from torch.profiler import ProfilerActivity, profile
 
-    with profile(activities=[ProfilerActivity.CUDA]) as trace:
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
         call_everything(family)
     print(*{event.name() for event in trace.profiler.kineto_results.events()}, sep="\n")
 

@@ -159,7 +159,7 @@ def test_textures(place, torch, device):
 def test_a_texture_learns_its_last_rows(torch):
     image = torch.zeros((*WIDE[::-1], 16), dtype=torch.uint8, device="cuda")
     image[-2048:], image[-16:] = 100, 200
-    decoded = torch.from_dlpack(textures.compress(image, 1.0, 4000, progress=False).decode())
+    decoded = torch.from_dlpack(textures.compress(image, 1.0, 20_000, progress=False).decode())
     assert decoded[-8:].float().mean() > 150
     assert abs(decoded[-100].float().mean() - 100) < 20
 

@@ -9,7 +9,7 @@ from lightkiln.upscaler.scenes import render_sequence, texture_atlas
 from operations.drawing import Call, operation
 
 FLOATS = (np.float16, np.float32)
-atlas = cache(texture_atlas)
+atlas, weights = cache(texture_atlas), cache(upscaler.load_weights)
 
 
 def draw_sizes(dice):
@@ -74,7 +74,7 @@ def upscale(dice):
     shape, dtype = sizes[0][::-1], dice.pick(*FLOATS)
 
     def call(out=None, **frame):
-        model = upscaler.Upscaler(*sizes, *flags, dice.device)
+        model = upscaler.Upscaler(*sizes, *flags, dice.device, weights=weights())
         model(**frame, jitter=(0.25, -0.4))
         return model(**frame, jitter=(-0.3, 0.1), out=out)
 

@@ -215,7 +215,7 @@ def solid(dice):
 
 @operation("voxels.density_volume")
 def density_volume(dice):
-    return on_grid(solid(dice), partial(voxels.density_volume, resolution=dice.pick(None, 4)))
+    return on_grid(solid(dice), partial(voxels.density_volume, resolution=dice.pick(None, 2)))
 
 
 @operation("voxels.extract_mesh", slow=True)
