@@ -5,10 +5,14 @@ import os
 import shutil
 import signal
 import sys
+import warnings
 from pathlib import Path
+
+import pytest
 
 import jobs
 import lightkiln as lk
+from lightkiln import cli
 from lightkiln.batch.slots import slots_for
 from texture_images import noise, write
 from voxel_scene import balls, write_scene
@@ -107,6 +111,57 @@ def test_bad_commands_end_with_their_cause(tmp_path):
         job = jobs.alone(*TEXTURES, *arguments)
         assert job.returncode == 1
         assert message in job.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("textures --bits=99", "--bits must be from"),
+        ("textures --bits=3 --psnr=30", "only one of"),
+        ("textures --psnr=good", "--psnr must be a number"),
+        ("textures --psnr=900", "--psnr must be from"),
+        ("textures --psnr=bc7 --cell=2", "takes no --cell"),
+        ("textures --features=3,3", "two even numbers"),
+        ("textures --cell=3", "cell must be 2 or 4"),
+        ("textures --loss-weight=color=-1", "--loss-weight must be"),
+        ("textures --steps=0", "--steps must be"),
+        ("spheres --background=red", "--background must be"),
+        ("spheres --max-spheres=0", "--max-spheres must be"),
+        ("spheres --start=absent.lks", "absent.lks: no such file"),
+        ("spheres --test-every=1", "test_every must be"),
+        ("voxels --radius=1,2", "--radius must be"),
+        ("voxels --seed=-1", "--seed must be"),
+        ("voxels --format=npz --precision=0.1", "--precision is for a .lkv"),
+        ("voxels --recipe=svox2 --kind=forward", "for bounded scenes"),
+    ],
+)
+def test_a_bad_option_fails_once_before_any_item(tmp_path, monkeypatch, capfd, command, cause):
+    family, *options = command.split()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        sys, "argv", ["lightkiln", family, "batch", "a", "b", "-o", "out", *options]
+    )
+    with warnings.catch_warnings(), pytest.raises(SystemExit, match="1"):
+        cli.main()
+    (line,) = capfd.readouterr().err.splitlines()
+    assert cause in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_single_voxel_fit_that_is_told_to_end_saves_a_checkpoint(tmp_path):
+    """Even as a background job, which ignores Ctrl-C."""
+    program = (
+        "import signal; from lightkiln import cli, voxels; Run = voxels.training.Run;"
+        "signal.signal(signal.SIGINT, signal.SIG_IGN); train = Run.train_round;"
+        "Run.train_round = lambda run: signal.raise_signal(signal.SIGTERM) or train(run);"
+        "cli.main()"
+    )
+    write_scene(balls(), tmp_path / "balls")
+    options = "-o", tmp_path / "balls.lkv", "--device=cpu", "--resolution=12", "--steps=60"
+    job = jobs.alone("-c", program, "voxels", "fit", tmp_path / "balls", *options)
+    assert job.returncode == 128 + signal.SIGINT
+    assert job.stderr.endswith("repeat the command with --resume\n")
+    assert lk.voxels.checkpoint.read(tmp_path / "balls.lkv.checkpoint").position.step > 0
 
 
 def test_one_process_needs_no_pytorch(tmp_path):

@@ -1,7 +1,7 @@
 """Whatever is done to a file, it loads and can be used, or is refused by name; within caps.
 
-LIGHTKILN_MUTATIONS=N tries N times as many inputs, and LIGHTKILN_MUTATIONS=M:N the batches from M up
-to N. An input that fails is kept, and the message says where.
+LIGHTKILN_MUTATIONS=N tries N times as many inputs, and LIGHTKILN_MUTATIONS=M:N the batches from M
+up to N. An input that fails is kept, and the message says where.
 """
 
 import os

@@ -24,6 +24,9 @@ Tensors: TypeAlias = dict[str, NDArray[Any]]
 _Content = TypeVar("_Content")
 
 _HEADER_KEY = "lightkiln"
+_TYPES = {"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "F32", "F64"}
+# What a field of the wrong type, length or size raises in a format's `build`.
+_BAD_FIELD = (LookupError, TypeError, ArithmeticError, RecursionError, json.JSONDecodeError)
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Format:
                 if f'"{_HEADER_KEY}"'.encode() in start:
                     raise ValueError("it is truncated or damaged") from error
                 raise ValueError(f"it is not a lightkiln {self.noun}") from error
-            except (KeyError, TypeError, RecursionError, json.JSONDecodeError) as error:
+            except _BAD_FIELD as error:
                 raise ValueError(f"its header is damaged ({error!r})") from error
 
     def _parse(self, path: Path) -> tuple[Header, Tensors]:
@@ -91,7 +94,11 @@ class Format:
                     f"it has format version {header['version']}, "
                     f"and this lightkiln reads {self.version}; upgrade lightkiln"
                 )
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {}
+            for name in file.keys():  # noqa: SIM118
+                if (kind := file.get_slice(name).get_dtype()) not in _TYPES:
+                    raise ValueError(f"it is damaged: {name} has the type {kind}")
+                tensors[name] = file.get_tensor(name)
         if not np.array_equal(tensors.pop("crc32"), _checksum(text, tensors)):
             raise ValueError("it is damaged: the checksum does not match")
         return header, tensors

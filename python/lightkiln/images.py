@@ -4,8 +4,10 @@ OpenImageIO is slow to load, so each function imports it when called.
 """
 
 import base64
+import math
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lightkiln.files import replacing
+from lightkiln.files import check_regular, replacing
+from lightkiln.limits import most_bytes_from
 
 MAX_SIDE = 16384
+MAX_BYTES = MAX_SIDE**2 * 16  # decoded: four channels of float32
+
+# How PNG, TIFF and OpenEXR files start. These are decoded a band at a time, and compress flat
+# colour so well that only decoding them tells whether they hold what they claim.
+_BANDED = (b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
+_BAND_ROWS = 256  # the most that OpenEXR compresses together
+_SIZE_LIMIT, _SIZE_LIMIT_LOCK = "limits:imagesize_MB", threading.Lock()
 
 _PIXEL_TYPES = {
     np.dtype(np.uint8): "uint8",
@@ -44,7 +54,7 @@ def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
 
     Palettes and CMYK become RGB, and 1, 2 and 4 bits are stretched to 8. Colour is not
     multiplied by alpha. Raises OSError if the file cannot be opened, and ValueError if it is
-    not an image, is damaged, or exceeds `MAX_SIDE`.
+    not an image, is damaged, or exceeds the limits of docs/limits.md.
     """
     return read_stored_image(path).pixels
 
@@ -53,13 +63,11 @@ def read_stored_image(path: str | os.PathLike[str]) -> StoredImage:
     """What `read_image` gives, with how the file holds it."""
     with _opened(Path(path)) as reader:
         spec = reader.spec()
-        stored = str(spec.format)
-        pixels = reader.read_image(stored if stored in ("uint8", "uint16") else "float")
-        # A truncated JPEG comes back padded with grey; only the error tells.
-        if pixels is None or reader.has_error:
-            raise ValueError(f"cannot read {path}: {_first_line(reader.geterror())}")
-    shape = spec.height, spec.width, spec.nchannels
-    return StoredImage(pixels.reshape(shape), tuple(spec.channelnames), stored)
+        if _decoded_bytes(spec) > most_bytes_from(os.path.getsize(path)):
+            _decode_and_discard(reader)
+        pixels = _checked(reader.read_image(_decoded_type(spec)), reader)
+        shape = spec.height, spec.width, spec.nchannels
+        return StoredImage(pixels.reshape(shape), tuple(spec.channelnames), str(spec.format))
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -134,6 +142,9 @@ def resize_image(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     """
     import OpenImageIO as oiio
 
+    if size[0] * pixels.shape[0] > size[1] * pixels.shape[1]:
+        # OpenImageIO takes the filter's height from its width, and so minutes to stretch along x.
+        return np.ascontiguousarray(resize_image(pixels.swapaxes(0, 1), size[::-1]).swapaxes(0, 1))
     region = oiio.ROI(0, size[0], 0, size[1], 0, 1, 0, pixels.shape[2])
     source = oiio.ImageBuf(np.ascontiguousarray(pixels))
     resized = oiio.ImageBufAlgo.resize(source, "triangle", roi=region)
@@ -169,26 +180,88 @@ def as_rgba(image: ArrayLike, name: str) -> NDArray[np.uint8]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """A reader of an image within the limits. The block's ValueErrors gain the file's name."""
+    check_regular(path)
+    with path.open("rb") as file:  # OpenImageIO does not say why a file cannot be opened.
+        is_banded = file.read(4) in _BANDED
+    name, size = _utf8_name(path), path.stat().st_size
+    most = MAX_BYTES if is_banded else min(MAX_BYTES, most_bytes_from(size))
+    try:
+        reader = _open(name, most)
+        try:
+            _check_claims(reader.spec(), most, size)
+            yield reader
+        finally:
+            reader.close()
+    except UnicodeDecodeError as error:  # from a name in the file, or a message that quotes one
+        text = _first_line(error.object.decode(errors="replace"))
+        raise ValueError(f"cannot read {path}: it is damaged ({text})") from None
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def _open(name: str, most_bytes: int) -> Any:
+    """Some formats are decoded whole as they are opened, and only a global setting stops that."""
     import OpenImageIO as oiio
 
-    path.open("rb").close()  # OpenImageIO does not say why a file cannot be opened.
     options = oiio.ImageSpec()
     options.attribute("oiio:UnassociatedAlpha", 1)
-    reader = oiio.ImageInput.open(_utf8_name(path), options)
+    with _SIZE_LIMIT_LOCK:
+        usual = oiio.get_int_attribute(_SIZE_LIMIT)
+        oiio.attribute(_SIZE_LIMIT, math.ceil(most_bytes / 2**20))
+        try:
+            reader = oiio.ImageInput.open(name, options)
+        finally:
+            oiio.attribute(_SIZE_LIMIT, usual)
     if reader is None:
-        raise ValueError(f"cannot read {path}: {_first_line(oiio.geterror())}")
-    try:
-        spec = reader.spec()
-        if max(spec.width, spec.height) > MAX_SIDE:
-            raise ValueError(
-                f"cannot read {path}: it is {spec.width}x{spec.height}, "
-                f"and the limit is {MAX_SIDE} on a side"
-            )
-        if spec.deep or spec.depth > 1:
-            raise ValueError(f"cannot read {path}: it is a deep or volume image")
-        yield reader
-    finally:
-        reader.close()
+        raise ValueError(_first_line(oiio.geterror()))
+    return reader
+
+
+def _check_claims(spec: Any, most_bytes: int, file_size: int) -> None:
+    size = f"{spec.width}x{spec.height}"
+    if max(spec.width, spec.height) > MAX_SIDE:
+        raise ValueError(f"it is {size}, and the limit is {MAX_SIDE} on a side")
+    if spec.deep or spec.depth > 1:
+        raise ValueError("it is a deep or volume image")
+    if min(spec.width, spec.height, spec.nchannels) < 1:
+        raise ValueError("it has no pixels")
+    if (needed := _decoded_bytes(spec)) > most_bytes:
+        raise ValueError(
+            f"{size} pixels of {spec.nchannels} channels take {needed:,} bytes, and the limit for "
+            f"this file is {most_bytes:,}"
+        )
+    band = spec.tile_bytes() if spec.tile_width else _BAND_ROWS * spec.scanline_bytes()
+    if min(band, math.inf if spec.tile_width else needed) > most_bytes_from(file_size):
+        raise ValueError(f"it is damaged: {file_size} bytes cannot hold its rows or tiles")
+
+
+def _decoded_type(spec: Any) -> str:
+    return str(spec.format) if str(spec.format) in ("uint8", "uint16") else "float"
+
+
+def _decoded_bytes(spec: Any) -> int:
+    each = {"uint8": 1, "uint16": 2, "float": 4}[_decoded_type(spec)]
+    return int(spec.width * spec.height * spec.nchannels * each)
+
+
+def _decode_and_discard(reader: Any) -> None:
+    spec = reader.spec()
+    right, bottom, rows = spec.x + spec.width, spec.y + spec.height, spec.tile_height or _BAND_ROWS
+    for top in range(spec.y, bottom, rows):
+        if spec.tile_width:
+            for left in range(spec.x, right, spec.tile_width):
+                _checked(reader.read_tile(left, top, spec.z, spec.format), reader)
+        else:
+            band = top, min(top + rows, bottom), spec.z, 0, spec.nchannels
+            _checked(reader.read_scanlines(0, 0, *band, spec.format), reader)
+
+
+def _checked(pixels: NDArray[Any] | None, reader: Any) -> NDArray[Any]:
+    # A truncated JPEG comes back padded with grey; only the error tells.
+    if pixels is None or reader.has_error:
+        raise ValueError(_first_line(reader.geterror()))
+    return pixels
 
 
 def _utf8_name(path: Path) -> str:

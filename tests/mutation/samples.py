@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import OpenImageIO as oiio
 import pytest
 from PIL import Image
 
@@ -118,6 +119,18 @@ def image(suffix, channels, dtype, folder):
 def pillow_image(suffix, mode, options, folder):
     Image.fromarray(picture(0)).convert(mode).save(folder / f"image{suffix}", **options)
     return folder / f"image{suffix}"
+
+
+def tiled(suffix, folder):
+    buffer = oiio.ImageBuf(_noise(3, np.float32))
+    buffer.set_write_tiles(16, 16)
+    assert buffer.write(str(folder / f"image{suffix}"))
+    return folder / f"image{suffix}"
+
+
+def jxl(folder):
+    assert oiio.ImageBuf(_noise(3)).write(str(folder / "image.jxl"))
+    return folder / "image.jxl"
 
 
 def material_folder(folder):
@@ -235,8 +248,11 @@ IMAGES = {
     "dds": partial(pillow_image, ".dds", "RGBA", {}),
     "exr": partial(image, ".exr", 4, np.float16),
     **{name: partial(image, f".{name}", 3, np.float32) for name in ("hdr", "pfm")},
-    **{
-        name: partial(image, f".{name}", 3, np.uint8)
-        for name in ("tga", "bmp", "ppm", "webp", "jxl", "jp2")
-    },
+    **{name: partial(image, f".{name}", 3, np.uint8) for name in ("tga", "bmp", "ppm", "webp")},
+    "lossless-webp": partial(pillow_image, ".webp", "RGBA", {"lossless": True}),
+    "jp2": partial(pillow_image, ".jp2", "RGB", {}),
+    "gif": partial(pillow_image, ".gif", "P", {}),
+    "jxl": jxl,
+    "tiled-exr": partial(tiled, ".exr"),
+    "tiled-tiff": partial(tiled, ".tif"),
 }

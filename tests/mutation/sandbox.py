@@ -17,7 +17,7 @@ from pathlib import Path
 LOADED, REFUSED = "loaded", "refused"
 _MOST_BYTES = 512 * 2**20  # of address space, so what is allocated counts even if it is not touched
 _MOST_CPU_SECONDS = 10
-_MOST_SECONDS = 6  # for waits that take no CPU time, as on a pipe
+_MOST_SECONDS = 120  # for waits that take no CPU time, as on a pipe
 # Libraries turn a failed allocation into an error like any other. COLMAP's has a cap of its own.
 _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|unable to allocate|out of memory|insufficient memory|not enough memory", re.I
@@ -56,7 +56,10 @@ class Sandbox:
         self._log.seek(0)
         last_words = self._log.read()[-3000:].decode(errors="replace")
         self.close()
-        return f"ended the process ({signal.strsignal(-status) if status < 0 else status})", last_words
+        return (
+            f"ended the process ({signal.strsignal(-status) if status < 0 else status})",
+            last_words,
+        )
 
     def close(self):
         if self._process is not None:

@@ -13,7 +13,7 @@ import typer
 
 from lightkiln.batch.sharing import Outcome, share
 from lightkiln.batch.slots import CHECKPOINT_SUFFIX, slots_for
-from lightkiln.cli import spheres, textures, voxels
+from lightkiln.cli import batch_options, spheres, textures, voxels
 from lightkiln.cli.batch_item import run_apart
 from lightkiln.cli.common import AsJson, print_json
 from lightkiln.ranks import launched, local_device
@@ -27,7 +27,11 @@ _PATIENCE = timedelta(days=24)
 
 
 def _command(
-    words: tuple[str, str], single: Callable[..., None], formats: Sequence[str], summary: str
+    words: tuple[str, str],
+    single: Callable[..., None],
+    check: Callable[[dict[str, Any], str], None],
+    formats: Sequence[str],
+    summary: str,
 ) -> Callable[..., None]:
     """A command that has the options of `single`, and runs it on each item as `words`."""
 
@@ -60,6 +64,7 @@ def _command(
         try:
             with launched(_PATIENCE) as ranks:
                 with ranks.together():
+                    check(values, f".{format}")
                     where = local_device(device)
                     slots = slots_for(items, output, f".{format}", options, overwrite)
                 # Rank 0's, as machines may list a folder in different orders.
@@ -145,6 +150,24 @@ def _entry(outcome: Outcome) -> dict[str, Any]:
     return {"item": str(outcome.item), "files": files, "result": outcome.result}
 
 
-of_textures = _command(("textures", "compress"), textures.compress, ["lkt"], "Compress materials.")
-of_spheres = _command(("spheres", "fit"), spheres.fit, ["lks", "ply"], "Fit spheres to scenes.")
-of_voxels = _command(("voxels", "fit"), voxels.fit, ["lkv", "npz"], "Fit grids to scenes.")
+of_textures = _command(
+    ("textures", "compress"),
+    textures.compress,
+    batch_options.check_textures,
+    ["lkt"],
+    "Compress materials.",
+)
+of_spheres = _command(
+    ("spheres", "fit"),
+    spheres.fit,
+    batch_options.check_spheres,
+    ["lks", "ply"],
+    "Fit spheres to scenes.",
+)
+of_voxels = _command(
+    ("voxels", "fit"),
+    voxels.fit,
+    batch_options.check_voxels,
+    ["lkv", "npz"],
+    "Fit grids to scenes.",
+)

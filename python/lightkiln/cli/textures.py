@@ -90,11 +90,8 @@ def compress(
     as_json: AsJson = False,
 ) -> None:
     """Compress a material into one file."""
-    if sum(option is not None for option in (bits, psnr, features)) > 1:
-        raise ValueError("give only one of --bits, --psnr and --features")
-    if max_bits is not None and psnr is None:
-        raise ValueError("--max-bits needs --psnr")
-    target, named_weights = _target(psnr), dict(map(_loss_weight, loss_weight or ()))
+    check_one_rate(bits, psnr, max_bits, features)
+    target, named_weights = parse_target(psnr), dict(map(parse_loss_weight, loss_weight or ()))
     fit = partial(
         textures.compress,
         bits_per_texel=_BITS if bits is None else bits,
@@ -174,7 +171,16 @@ def _files(path: Path, chosen: str | None, output: str) -> Mapping[str, Path]:
     return files
 
 
-def _target(option: str | None) -> float | str | None:
+def check_one_rate(
+    bits: float | None, psnr: str | None, max_bits: float | None, features: str | None
+) -> None:
+    if sum(option is not None for option in (bits, psnr, features)) > 1:
+        raise ValueError("give only one of --bits, --psnr and --features")
+    if max_bits is not None and psnr is None:
+        raise ValueError("--max-bits needs --psnr")
+
+
+def parse_target(option: str | None) -> float | str | None:
     if option is None or option.upper() in ("BC1", "BC7"):
         return option
     if len(values := parse_numbers(option)) != 1:
@@ -182,7 +188,7 @@ def _target(option: str | None) -> float | str | None:
     return values[0]
 
 
-def _loss_weight(option: str) -> tuple[str, float]:
+def parse_loss_weight(option: str) -> tuple[str, float]:
     name, _, weight = option.rpartition("=")
     try:
         return name, float(weight)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lightkiln import video, voxels
 from lightkiln.arguments import integer
+from lightkiln.batch.stopping import stopping_gently
 from lightkiln.camera import Camera
 from lightkiln.cli import drawing
 from lightkiln.cli.common import (
@@ -130,16 +131,16 @@ def fit(
 ) -> None:
     """Fit a grid to photos or posed images."""
     device, backdrop = resolve(device), None if background is None else parse_color(background)
-    middle, half = _parse_box(center, radius)
+    middle, half = parse_box(center, radius)
     integer(seed, "--seed", 0, 2**64 - 1)
     check_output(output, ".lkv", ".npz")
-    rounding = _rounding(precision, output)
+    rounding = parse_precision(precision, output)
     if cameras is not None:
         _check_camera_file(cameras)
     checkpoint = checkpoint or output.with_name(f"{output.name}.checkpoint")
     check_checkpoint(checkpoint, output, resume, CHECKPOINT)
 
-    with fit_viewer(view, host, port, device) as viewer:
+    with stopping_gently(), fit_viewer(view, host, port, device) as viewer:
         with saying_how_to_resume(checkpoint):
             scene, number = read_scene(path, downscale, test_every), device_number(device)
             domain, plan = plan_fit(
@@ -303,7 +304,7 @@ def render(
         print(*files, sep="\n")
 
 
-def _parse_box(center: str | None, radius: str | None) -> tuple[Triple | None, Triple | None]:
+def parse_box(center: str | None, radius: str | None) -> tuple[Triple | None, Triple | None]:
     middle = half = None
     if center is not None:
         if len(values := parse_numbers(center)) != 3:
@@ -316,7 +317,7 @@ def _parse_box(center: str | None, radius: str | None) -> tuple[Triple | None, T
     return middle, half
 
 
-def _rounding(precision: float | None, output: Path) -> float:
+def parse_precision(precision: float | None, output: Path) -> float:
     if precision is None:
         return DEFAULT_PRECISION
     if output.suffix.lower() == ".npz":

@@ -1,7 +1,6 @@
 """LLFF's poses_bounds.npy, whose rows belong to the images in order of name."""
 
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from lightkiln.container import loading
 from lightkiln.layouts.calibration import unscaled
 from lightkiln.layouts.capture import Capture, Shot, blaming
 from lightkiln.layouts.finder import Finder
+from lightkiln.stored_arrays import map_npy
 
 _NAME = "poses_bounds.npy"
 LOOKED_FOR = f"{_NAME} (LLFF)"
@@ -46,10 +46,7 @@ def read(path: Path, finder: Finder) -> Capture | None:
 
 def _read_rows(file: Path) -> NDArray[np.float64]:
     with loading(file):
-        try:
-            rows = np.lib.format.open_memmap(file, "r")
-        except (ValueError, SyntaxError, TokenError, OverflowError) as error:
-            raise ValueError(f"it is not a whole NumPy array of numbers ({error})") from error
+        rows = map_npy(file)
         if rows.shape[1:] != (17,) or not rows.size or rows.dtype.kind not in "fiu":
             raise ValueError(f"it must be float [N, 17], got {rows.dtype} {list(rows.shape)}")
         return np.array(rows, np.float64)

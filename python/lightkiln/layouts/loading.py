@@ -24,11 +24,7 @@ def load_scene(
     test_every: hold out every such image by name, from the first, or none if 0. By default the
         layout's own split, or else every 8th.
     """
-    path = Path(path)
-    if downscale is not None:
-        downscale = number(downscale, "downscale", 1, MAX_SIDE)
-    if test_every is not None and integer(test_every, "test_every", 0) == 1:
-        raise ValueError("test_every must be 0 or at least 2, got 1, which leaves nothing to fit")
+    path, downscale = Path(path), check_options(downscale, test_every)
     if not path.exists():
         raise FileNotFoundError(f"cannot load {path}: no such file or folder")
     finder = Finder()
@@ -39,3 +35,11 @@ def load_scene(
         f"cannot load {path}: unknown scene layout; looked for "
         + "; ".join(layout.LOOKED_FOR for layout in _LAYOUTS)
     )
+
+
+def check_options(downscale: float | None, test_every: int | None) -> float | None:
+    """Gives `downscale` as a float."""
+    factor = None if downscale is None else number(downscale, "downscale", 1, MAX_SIDE)
+    if test_every is not None and integer(test_every, "test_every", 0) == 1:
+        raise ValueError("test_every must be 0 or at least 2, got 1, which leaves nothing to fit")
+    return factor

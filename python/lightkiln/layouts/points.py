@@ -6,25 +6,24 @@ import numpy as np
 
 from lightkiln.container import loading
 from lightkiln.scene import Points
+from lightkiln.stored_arrays import read_vertices
 
 _POSITION, _COLOR = ("x", "y", "z"), ("red", "green", "blue")
 _GREY = 128
-_DAMAGE = (LookupError, TypeError, ValueError, OverflowError, MemoryError)
 
 
 def read_points(file: Path) -> Points | None:
     """Those that are finite, or None if there are none."""
-    import plyfile  # type: ignore[import-untyped]
-
     with loading(file):
-        try:
-            rows = plyfile.PlyData.read(str(file))["vertex"].data
-            positions = np.stack([rows[name] for name in _POSITION], 1, dtype=np.float64)
-            colors = np.full(positions.shape, _GREY)
-            if set(_COLOR) <= set(rows.dtype.names):
-                colors = np.stack([rows[name] for name in _COLOR], 1)
-        except (plyfile.PlyParseError, *_DAMAGE) as error:
-            raise ValueError(f"it is not a whole PLY file of vertices ({error})") from error
+        columns = read_vertices(file)
+        if not columns.keys() >= set(_POSITION):
+            raise ValueError(
+                f"its vertices need x, y and z, and have {', '.join(columns) or 'none'}"
+            )
+    positions = np.stack([columns[name] for name in _POSITION], 1, dtype=np.float64)
+    colors = np.full(positions.shape, _GREY)
+    if columns.keys() >= set(_COLOR):
+        colors = np.stack([columns[name] for name in _COLOR], 1)
     kept = np.isfinite(positions).all(axis=1) & np.isfinite(colors).all(axis=1)
     if not kept.any():
         return None
@@ -35,7 +34,7 @@ def read_points(file: Path) -> Points | None:
 
 
 def write_points(file: Path, points: Points) -> None:
-    import plyfile
+    import plyfile  # type: ignore[import-untyped]
 
     rows = np.rec.fromarrays([*points.positions.T, *points.colors.T], names=[*_POSITION, *_COLOR])
     element = plyfile.PlyElement.describe(np.asarray(rows), "vertex")

@@ -20,6 +20,7 @@ _ARRAYS = ("centers", "radii", "features", "opacity")
 _SETTINGS = ("gamma", "near", "far", "background")
 _PLY_GAMMA = 1e-3
 _DEPTH_MARGIN = 0.05  # a fraction of the depth, far above the renderer's rounding
+_FARTHEST = 9e17  # with that margin, within the renderer's range
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,18 +91,20 @@ class Cloud:
     def depth_range(self, cameras: Camera | Iterable[Camera]) -> tuple[float, float]:
         """A (near, far), with near > 0, that culls no sphere: the stored one if it will do.
 
-        A sphere that contains a camera, or reaches behind an orthographic one, lies outside
-        every such range and is not counted.
+        A sphere that contains a camera, reaches behind an orthographic one, or is too far for
+        float32, lies outside every such range and is not counted.
         """
         first, last, back = math.inf, 0.0, 0.0
         for camera in [cameras] if isinstance(cameras, Camera) else cameras:
             # The renderer culls by the depth of a sphere's front.
-            fronts = self._depths(camera) - self.radii
-            ahead = fronts > 0
+            with np.errstate(over="ignore", invalid="ignore"):
+                fronts = self._depths(camera) - self.radii
+                backs = fronts + 2 * self.radii
+            ahead = (fronts > 0) & (backs < _FARTHEST)
             first = min(first, float(fronts.min(initial=np.inf, where=ahead)))
-            last = max(last, float(fronts.max(initial=0)))
-            back = max(back, float((fronts + 2 * self.radii).max(initial=0, where=ahead)))
-        if self.near and self.far and self.near <= first and last <= self.far:
+            last = max(last, float(fronts.max(initial=0, where=ahead)))
+            back = max(back, float(backs.max(initial=0, where=ahead)))
+        if self.near and self.far and self.near <= first and last <= self.far < _FARTHEST:
             return self.near, self.far
         if first == math.inf:
             return 1.0, 2.0  # With nothing in view, any range will do.

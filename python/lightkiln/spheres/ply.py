@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lightkiln.files import replacing
 from lightkiln.spheres.spacing import estimate_radii
+from lightkiln.stored_arrays import read_vertices
 
 _POSITION = ("x", "y", "z")
 _COLOR = ("red", "green", "blue")
@@ -29,14 +30,14 @@ def is_ply(path: Path) -> bool:
 
 def has_radii(path: Path) -> bool:
     try:
-        return "radius" in _read_vertices(path)
+        return "radius" in read_vertices(path)
     except ValueError:
         return False
 
 
 def read_ply(path: Path) -> Spheres:
     """Raises ValueError with the cause alone, for the caller to add the file's name."""
-    columns = _read_vertices(path)
+    columns = read_vertices(path)
     if "f_dc_0" in columns and "opacity" in columns:
         raise ValueError("it holds Gaussian splats, not points or spheres")
     if not all(name in columns for name in _POSITION):
@@ -74,23 +75,6 @@ def write_ply(
     element = plyfile.PlyElement.describe(np.asarray(vertices), "vertex")
     with replacing(path) as temporary:
         plyfile.PlyData([element], byte_order="<").write(str(temporary))
-
-
-def _read_vertices(path: Path) -> dict[str, NDArray[Any]]:
-    """The vertices' scalar properties, by their names in lower case."""
-    import plyfile
-
-    try:
-        with np.errstate(over="ignore"):
-            data = plyfile.PlyData.read(str(path))
-    except plyfile.PlyElementParseError as error:
-        raise ValueError(f"it is truncated or damaged ({error})") from error
-    except (plyfile.PlyHeaderParseError, ValueError, OverflowError, MemoryError) as error:
-        raise ValueError(f"it is not a valid PLY file ({error})") from error
-    if "vertex" not in data:
-        raise ValueError("it has no vertex element")
-    rows = data["vertex"].data
-    return {name.lower(): rows[name] for name in rows.dtype.names if rows[name].dtype != object}
 
 
 def _floats(columns: dict[str, NDArray[Any]], names: tuple[str, ...]) -> NDArray[np.float32]:

@@ -64,9 +64,3 @@ def locate(folder: Path, reference: str) -> Path:
             raise ValueError(f"{shown(part)} could be {' or '.join(map(str, matches))}")
         path = matches[0]
     return path
-
-
-def check_regular(path: Path) -> None:
-    """Reading a pipe or a device might never end."""
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a regular file")

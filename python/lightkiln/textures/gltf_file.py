@@ -8,14 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, unquote_to_bytes
 
-from lightkiln.textures.documents import (
-    blaming,
-    check_regular,
-    is_whole,
-    locate,
-    parse_json,
-    shown,
-)
+from lightkiln.files import check_regular
+from lightkiln.textures.documents import blaming, is_whole, locate, parse_json, shown
 from lightkiln.textures.plain_names import plain_name
 from lightkiln.textures.reader import Image, Reader
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.images import resize_image
+from lightkiln.limits import most_bytes_from
 from lightkiln.textures.material import MAX_CHANNELS, Map, Material, SuppliedMip
 from lightkiln.textures.plain_names import distinct_names
 from lightkiln.textures.reader import Image, Reader, white
@@ -74,6 +75,12 @@ def stack(
     height = height or max(layer.image.size[1] for layer in layers)
     images = [image for layer in layers for image in (layer.image, *layer.mips.values())]
     dtype = np.result_type(*{image.pixels.dtype for image in images})
+    held = sum(layer.image.pixels.nbytes for layer in layers)
+    if (needed := width * height * end * dtype.itemsize) > (most := most_bytes_from(held)):
+        raise ValueError(
+            f"{subject} would be enlarged to {width}x{height}, which takes {needed:,} bytes, "
+            f"and the limit for images of {held:,} bytes is {most:,}"
+        )
     texels = np.zeros((height, width, end), dtype)
     channels = [f"unused{channel}" for channel in range(end)]
     weights = [1.0] * end

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from lightkiln.textures.documents import check_regular
+from lightkiln.files import check_regular
 from lightkiln.textures.folders import open_folder, open_image
 from lightkiln.textures.gltf import open_gltf
 from lightkiln.textures.manifest import open_manifest

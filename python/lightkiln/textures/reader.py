@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.images import read_stored_image
-from lightkiln.textures.documents import check_regular
 from lightkiln.textures.material import HALF_MAX, MAX_MAP_CHANNELS
 
 
@@ -65,7 +64,6 @@ class Reader:
         return Image(image.source, pixels, letters)
 
     def _decode(self, path: Path, source: str) -> Image:
-        check_regular(path)
         pixels, names, _ = read_stored_image(path)
         if "RY" in names:
             raise ValueError(f"{path} holds luminance and chroma: save it as RGB")

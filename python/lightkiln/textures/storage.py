@@ -6,10 +6,11 @@ from dataclasses import asdict
 import numpy as np
 
 from lightkiln.container import Format, Header, Tensors
-from lightkiln.textures.layout import TAP_ROW, WIDTH, Layout, grid_shape
+from lightkiln.textures.layout import TAP_ROW, TEXEL_DTYPES, WIDTH, Layout, grid_shape
 from lightkiln.textures.model import Labels, Model
 
 _FORMAT = Format("lightkiln.texture", 2, "texture", older=(1,))
+_NAN_CODE = 0x7F  # FP8's, with either sign
 # What a file without mips leaves out.
 _NO_MIPS: Tensors = {
     "mip_taps": np.zeros((0, *TAP_ROW), np.int8),
@@ -55,7 +56,21 @@ def _model(header: Header, tensors: Tensors) -> Model:
         levels=1 + len(tensors["mip_offsets"]),
         tap_rows=len(tensors["taps"]) + len(tensors["mip_taps"]),
     )
-    return Model(layout, np.dtype(str(header["dtype"])), labels, tuple(header["hdr"]), **tensors)
+    dtypes = {dtype.name: dtype for dtype in TEXEL_DTYPES}
+    if header["dtype"] not in dtypes:
+        raise ValueError(f"dtype must be one of {', '.join(dtypes)}, got {header['dtype']!r}")
+    model = Model(layout, dtypes[header["dtype"]], labels, tuple(header["hdr"]), **tensors)
+    _check_finite(model)
+    return model
+
+
+def _check_finite(model: Model) -> None:
+    for name, tensor in model.tensors().items():
+        is_fp8 = name == "weights" and tensor.dtype == np.uint8
+        if (is_fp8 and ((tensor & _NAN_CODE) == _NAN_CODE).any()) or (
+            tensor.dtype.kind == "f" and not np.isfinite(tensor).all()
+        ):
+            raise ValueError(f"{name} has values that are not finite")
 
 
 def _from_version_1(header: Header, tensors: Tensors) -> tuple[Header, Tensors]:

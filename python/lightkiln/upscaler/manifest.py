@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.arguments import LARGEST
-from lightkiln.files import replacing
+from lightkiln.files import check_regular, replacing
 from lightkiln.images import MAX_SIDE
 from lightkiln.upscaler.conventions import Convention
 from lightkiln.upscaler.motion import SPACES
@@ -85,6 +85,7 @@ class Manifest:
 
 def read_manifest(path: Path, count: int) -> Manifest:
     """The checked fields, for a folder of `count` frames."""
+    check_regular(path)
     try:
         return _parse(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats), count)
     except (ValueError, RecursionError) as error:

@@ -1,13 +1,14 @@
 """One plane of a frame, from an image or a NumPy file."""
 
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.images import read_stored_image
+from lightkiln.files import check_regular
+from lightkiln.images import MAX_SIDE, read_stored_image
+from lightkiln.stored_arrays import map_npy
 from lightkiln.tensors import FLOAT
 
 _STORED_TYPES = ("uint8", "uint16", "half", "float", "double")
@@ -56,15 +57,21 @@ def _choose(names: tuple[str, ...], plane: str) -> list[int]:
 
 
 def _read_array(file: Path) -> NDArray[Any]:
+    check_regular(file)
     try:
-        array = np.lib.format.open_memmap(file, "r")  # which never unpickles
-    except (ValueError, SyntaxError, TokenError) as error:
+        array = map_npy(file)
+    except ValueError as error:
         raise ValueError(f"cannot read {file}: {error}") from None
     floats = array.dtype.kind == "f"
     if array.ndim not in (2, 3) or not array.size or not (floats or array.dtype.char in "BH"):
         raise ValueError(
             f"cannot read {file}: expected a non-empty uint8, uint16 or float [H, W] or "
             f"[H, W, C], got {array.dtype} {list(array.shape)}"
+        )
+    if max(array.shape[:2]) > MAX_SIDE:
+        raise ValueError(
+            f"cannot read {file}: it is {array.shape[1]}x{array.shape[0]}, "
+            f"and the limit is {MAX_SIDE} on a side"
         )
     with np.errstate(over="ignore"):
         return np.atleast_3d(np.array(array, FLOAT if floats else array.dtype.char))

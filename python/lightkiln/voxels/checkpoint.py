@@ -2,13 +2,14 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.arguments import integer
+from lightkiln.arguments import LARGEST, integer
+from lightkiln.camera import Camera
 from lightkiln.container import Format, Header, Tensors
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.host_grid import HostGrid, check_shape
@@ -22,6 +23,7 @@ from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.recipe import Recipe, Stage
 
 FORMAT = Format("lightkiln.voxel-fit", 2, "checkpoint of a voxel fit", older=(1,))
+_MOST_RAYS = 2**62  # leaves room for a whole run in the kernels' count
 
 
 class Position(NamedTuple):
@@ -88,36 +90,55 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
 
 
 def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
-    check_shape(header["shape"])
-    occupied = unpack_mask(tensors["occupied"], header["shape"])
-    links = np.full(occupied.shape, -1, np.int32)
-    rows = int(np.count_nonzero(occupied))
-    links[occupied] = np.arange(rows, dtype=np.int32)
-    box = header["center"], header["radius"]
-    recipe, options = recipe_from_json(header["recipe"]), options_from_json(header["options"])
-    background = _background(header, tensors, recipe)
-    grid = HostGrid(links, tensors["density"], tensors["sh"], *box, options, background)
-    stages = recipe.stages
-    moments, position = tensors["moments"], Position(**header["position"])
-    if (
-        grid.sh.shape != (rows, 27)
-        or (moments.dtype.name, moments.shape) != ("float32", (rows, moment_count(recipe)))
-        or not (moments >= 0).all()
-    ):
-        raise ValueError("its rows and moments do not fit its voxels")
-    stage = integer(position.stage, "its stage", 0, len(stages) - 1)
+    recipe, position = recipe_from_json(header["recipe"]), Position(**header["position"])
+    stage = integer(position.stage, "its stage", 0, len(recipe.stages) - 1)
     integer(position.step, "its step", recipe.first_step(stage), recipe.first_step(stage + 1))
-    integer(position.rays, "its rays", 1, stages[stage].rays)
-    integer(position.rays_drawn, "its count of rays", 0)
+    integer(position.rays, "its rays", 1, recipe.stages[stage].rays)
+    integer(position.rays_drawn, "its count of rays", 0, _MOST_RAYS)
+    grid, moments = _grid(header, tensors, recipe, recipe.stages[stage]), tensors["moments"]
+    if not _are_moments(moments, (len(grid.sh), moment_count(recipe))):
+        raise ValueError("its rows and moments do not fit its voxels")
+    extras = tensors.get("background_moments"), *_calibration(tensors)
+    return Checkpoint(grid, moments, position, recipe, _request(header, recipe), *extras)
+
+
+def _grid(header: Header, tensors: Tensors, recipe: Recipe, stage: Stage) -> HostGrid:
+    shape, options = header["shape"], options_from_json(header["options"])
+    check_shape(shape)
+    # Longer rays than the recipe has records for would be drawn again forever.
+    if max(shape) > stage.resolution or options.step_size != recipe.step_size:
+        raise ValueError("its shape and step_size do not fit its recipe")
+    occupied = unpack_mask(tensors["occupied"], shape)
+    rows = int(np.count_nonzero(occupied))
+    if tensors["sh"].shape != (rows, 27):
+        raise ValueError("its rows and moments do not fit its voxels")
+    links = np.full(occupied.shape, -1, np.int32)
+    links[occupied] = np.arange(rows, dtype=np.int32)
+    box, background = (header["center"], header["radius"]), _background(header, tensors, recipe)
+    return HostGrid(links, tensors["density"], tensors["sh"], *box, options, background)
+
+
+def _are_moments(moments: NDArray[Any], shape: tuple[int, ...]) -> bool:
+    return (moments.dtype.name, moments.shape) == ("float32", shape) and bool((moments >= 0).all())
+
+
+def _calibration(tensors: Tensors) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
     poses, gains = tensors.get("poses"), tensors.get("gains")
-    if gains is not None and not (
-        poses is not None
-        and gains.shape == poses.shape[:2]
-        and ((gains > 0) & (gains < np.inf)).all()
+    if poses is None and gains is None:
+        return None, None
+    if (
+        poses is None
+        or gains is None
+        or not poses.dtype == gains.dtype == np.float64
+        or poses.shape != (*gains.shape, 4)
+        or gains.shape[1:] != (3,)
+        or not ((gains > 1 / LARGEST) & (gains < LARGEST)).all()
     ):
         raise ValueError("its gains do not fit its poses")
-    extras = tensors.get("background_moments"), poses, gains
-    return Checkpoint(grid, moments, position, recipe, _request(header), *extras)
+    with np.errstate(all="ignore"):
+        for pose in poses:
+            Camera(pose, 1, 1, 0, 0, 1, 1)  # for its checks
+    return poses, gains
 
 
 def _background(header: Header, tensors: Tensors, recipe: Recipe) -> Background | None:
@@ -126,18 +147,22 @@ def _background(header: Header, tensors: Tensors, recipe: Recipe) -> Background 
     links, data, moments = (tensors[f"background_{name}"] for name in ("links", "data", "moments"))
     if not (
         np.array_equal(links[links >= 0], np.arange(len(data)))
-        and (moments.dtype.name, moments.shape) == ("float32", (len(data), recipe.layers, 2))
+        and _are_moments(moments, (len(data), recipe.layers, 2))
         and moments.shape[:2] == data.shape[:2]
-        and (moments >= 0).all()
     ):
         raise ValueError("its background's rows and moments do not fit its texels")
     return Background(links, data, frame_from_json(header["background_frame"]))
 
 
-def _request(header: Header) -> dict[str, Any]:
+def _request(header: Header, recipe: Recipe) -> dict[str, Any]:
     request = dict(header["request"])
     if header["version"] == 1:  # which fitted bounded scenes alone
         request |= {"kind": "bounded", "refine_poses": False, "refine_exposure": False}
-        if isinstance(request.get("recipe"), dict):
-            request["recipe"] = json.loads(json.dumps(asdict(recipe_from_json(request["recipe"]))))
+    if isinstance(request.get("recipe"), dict):
+        asked = recipe_from_json(request["recipe"])
+        # Resuming holds the request against the call, and then follows the recipe.
+        refined = {name: request[name] for name in ("refine_poses", "refine_exposure")}
+        if replace(asked, **refined) != recipe:
+            raise ValueError("its recipe is not the one that was asked for")
+        request["recipe"] = json.loads(json.dumps(asdict(asked)))  # with any fields that it lacks
     return request

@@ -1,7 +1,6 @@
 """svox2's .npz checkpoints. docs/file-formats.md lists what is read and what is refused."""
 
 import math
-import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,9 +11,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from lightkiln.files import replacing
+from lightkiln.stored_arrays import NPY_DAMAGE
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.host_grid import HostGrid, check_background_links, check_shape
-from lightkiln.voxels.options import Options
+from lightkiln.voxels.options import Frame, Options
 from lightkiln.voxels.packing import MAX_INFLATION
 
 _SPHERICAL_HARMONICS = 1  # svox2's basis_type
@@ -99,7 +99,10 @@ def _grid(archive: zipfile.ZipFile) -> HostGrid:
         background = Background(
             _array(archive, "background_links"), _array(archive, "background_data")
         )
-    return HostGrid(links, density, sh, center, radius, Options(), background)
+    grid = HostGrid(links, density, sh, center, radius, Options(), background)
+    if background is not None:  # which lies around the box, so that must not be flat
+        Frame(grid.center, np.diag(grid.radius).tolist())
+    return grid
 
 
 def _check_members(archive: zipfile.ZipFile, file_size: int) -> None:
@@ -150,6 +153,6 @@ def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype[Any]]
         major, _ = npy.read_magic(file)
         read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, _, dtype = read(file)
-    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+    except NPY_DAMAGE as error:
         raise ValueError(f"it is damaged: {name} is not a NumPy array") from error
     return shape, dtype

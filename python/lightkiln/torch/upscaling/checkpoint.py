@@ -12,6 +12,8 @@ from lightkiln.torch.upscaling.optimizer import Soap
 
 FORMAT = Format("lightkiln.upscaler-training", 1, "checkpoint of upscaler training")
 _CHECKSUMS = {"sequences": "sequences", "start": "weights at its start"}
+_SECOND_MOMENT = ".2"  # ends its name
+_LARGEST = 65504  # weights are exported as float16, and the rest follow gradients of length 1
 
 
 def _state(optimizers: dict[str, Soap]) -> dict[str, torch.Tensor]:
@@ -31,8 +33,9 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
     """Fill the parameters and their optimizers, and give the next step."""
 
     def build(header: Header, tensors: Tensors) -> int:
-        for name, value in dict(header["request"]).items():
-            if request.get(name) != value:
+        theirs = dict(header["request"])
+        for name in theirs | request:
+            if request.get(name) != (value := theirs[name]):
                 difference = (
                     f"other {_CHECKSUMS[name]}"
                     if name in _CHECKSUMS
@@ -41,10 +44,15 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
                 raise ValueError(
                     f"it belongs to a run with {difference}; match that, or name another checkpoint"
                 )
-        for name, tensor in _state(optimizers).items():
-            if tensors[name].shape != tensor.shape or not np.isfinite(tensors[name]).all():
+        step, state = integer(header["step"], "its step", 0, request["steps"]), _state(optimizers)
+        for name, tensor in state.items():
+            stored, least = tensors[name], 0 if name.endswith(_SECOND_MOMENT) else -_LARGEST
+            if (stored.dtype, stored.shape) != (np.float32, tensor.shape) or not (
+                least <= stored.min() <= stored.max() <= _LARGEST
+            ):
                 raise ValueError(f"its tensor {name} is damaged")
+        for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(tensors[name]))
-        return integer(header["step"], "its step", 0, request["steps"])
+        return step
 
     return FORMAT.read(path, build)
