@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 # NumPy parses a header as a Python literal, and passes on whatever that raises.
 NPY_DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, SyntaxError, TokenError)
+_MOST_NAMES = 4096  # in a PLY header; plyfile is slow over many
 
 
 def map_npy(path: Path) -> NDArray[Any]:
@@ -58,6 +59,8 @@ def _claimed_values(path: Path) -> int:
                     elements.append([int(count), 0])
                 case ["property", *_] if elements:
                     elements[-1][1] += 1
+    if len(elements) + sum(properties for _, properties in elements) > _MOST_NAMES:
+        raise ValueError(f"it has more than the limit of {_MOST_NAMES} elements and properties")
     return sum(rows * max(properties, 1) for rows, properties in elements)
 
 

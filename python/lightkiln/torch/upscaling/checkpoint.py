@@ -33,9 +33,8 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
     """Fill the parameters and their optimizers, and give the next step."""
 
     def build(header: Header, tensors: Tensors) -> int:
-        theirs = dict(header["request"])
-        for name in theirs | request:
-            if request.get(name) != (value := theirs[name]):
+        for name, value in dict(header["request"]).items():
+            if request.get(name) != value:
                 difference = (
                     f"other {_CHECKSUMS[name]}"
                     if name in _CHECKSUMS
@@ -45,6 +44,8 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
                     f"it belongs to a run with {difference}; match that, or name another checkpoint"
                 )
         step, state = integer(header["step"], "its step", 0, request["steps"]), _state(optimizers)
+        if step % request["round_steps"] and step != request["steps"]:
+            raise ValueError(f"its step, {step}, is not the end of a round")
         for name, tensor in state.items():
             stored, least = tensors[name], 0 if name.endswith(_SECOND_MOMENT) else -_LARGEST
             if (stored.dtype, stored.shape) != (np.float32, tensor.shape) or not (
