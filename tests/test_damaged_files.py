@@ -170,8 +170,11 @@ def test_the_points_of_a_scene_must_hold_what_they_count(refusal):
     assert "cannot hold" in refusal("scene", samples.nerfstudio, damage)
 
 
-def test_an_array_whose_size_overflows_is_refused(refusal):
-    damage = replacing(b"1), }" + b" " * 20, b"1" + b"0" * 20 + b"), }", "depth/0.npy")
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"1), }" + b" " * 20, b"1" + b"0" * 20 + b"), }"), (b"NUMPY\1", b"NUMPY\2")]
+)
+def test_an_array_or_its_header_of_a_huge_size_is_refused(refusal, old, new):
+    damage = replacing(old, new, "depth/0.npy")
     assert "not a whole NumPy array" in refusal("sequence", samples.sequence, damage)
 
 

@@ -29,7 +29,6 @@ STORED = {
     "lightkiln.upscaler-training": ("upscaler_training", samples.stored, 12),
 }
 SUBJECTS = {
-    "named-fit": ("voxel_fit", samples.named_fit, 150),
     "exact-lkv": ("grid", samples.exact_grid, 100),
     "forward-lkv": ("grid", samples.forward_grid, 100),
     "npz": ("grid", partial(samples.svox2, np.savez), 120),

@@ -15,6 +15,12 @@ _MOST_NAMES = 4096  # in a PLY header; plyfile is slow over many
 
 def map_npy(path: Path) -> NDArray[Any]:
     """A read-only view of the file, which is never unpickled."""
+    with path.open("rb") as file:
+        start = file.read(12)
+    # After version 1, a header's length has four bytes, and NumPy allocates that to read it.
+    is_later = start[:6] == b"\x93NUMPY" and start[6:7] != b"\1"
+    if is_later and int.from_bytes(start[8:], "little") > path.stat().st_size:
+        raise ValueError("it is not a whole NumPy array of numbers (its header is cut short)")
     try:
         with np.errstate(over="raise"):
             return np.lib.format.open_memmap(path, "r")

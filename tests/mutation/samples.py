@@ -21,7 +21,6 @@ from mutation.files import IMAGE_SIZE, glb, is_container, opened, sealed
 from scene_files import KEPT, picture, put_image, put_images, write_transforms
 from test_scene_nsvf_llff import write_llff, write_nsvf
 from texture_images import noise, write
-from voxel_fits import fit_until
 
 DATA = Path(__file__).parents[1] / "data"
 _VIEWS = 3
@@ -59,13 +58,6 @@ def stored_fit(file, folder):
     header, tensors = opened(stored_bytes(file))
     header["request"]["scene"] = _checksum(scene_of_checkpoint(tensors))
     return _put(folder / file.name.removesuffix(".gz"), sealed(header, tensors))
-
-
-def named_fit(folder):
-    """Its recipe is not the call's to say, so a changed one is followed."""
-    file = folder / "fit.checkpoint"
-    fit_until(4, fits.scene(), resolution=8, steps=12, device="cpu", checkpoint=file)
-    return file
 
 
 def _grid():

@@ -18,9 +18,11 @@ LOADED, REFUSED = "loaded", "refused"
 _MOST_BYTES = 512 * 2**20  # of address space, so what is allocated counts even if it is not touched
 _MOST_CPU_SECONDS = 10
 _MOST_SECONDS = 120  # for waits that take no CPU time, as on a pipe
-# Libraries turn a failed allocation into an error like any other. COLMAP's has a cap of its own.
+# Libraries turn a failed allocation into an error like any other. COLMAP's has a cap of its own,
+# and libtiff says "out of memory reading of" a field that it finds too long for the file.
 _OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|unable to allocate|out of memory|insufficient memory|not enough memory", re.I
+    r"bad_alloc|unable to allocate|out of memory(?! reading of)|insufficient memory|not enough memory",
+    re.I,
 )
 # Every thread's stack and arena would count toward the cap.
 _ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"} | {
