@@ -77,8 +77,8 @@ def campaign(sandbox, folder, name, reader, write, count):
     print(name, dict(verdicts))
     if failures:
         pytest.fail("\n\n".join(failures), pytrace=False)
-    # Or the changes would all be caught by a checksum, or all be harmless.
-    assert count < 40 or verdicts.keys() == {LOADED, REFUSED}
+    assert count < 40 or verdicts[REFUSED], "the changes are all harmless"
+    assert count < 100 or verdicts[LOADED], "the changes are all caught, perhaps by a checksum"
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)

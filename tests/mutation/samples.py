@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 from functools import partial
 from pathlib import Path
 
@@ -113,7 +114,13 @@ def our_ply(folder):
 
 def image(suffix, channels, dtype, folder):
     write_image(folder / f"image{suffix}", _noise(channels, dtype))
-    return folder / f"image{suffix}"
+    return _undated(folder / f"image{suffix}")
+
+
+def _undated(file):
+    """So that a seed gives the same input on any day."""
+    date = rb"\d{4}:\d\d:\d\d [ \d]\d:\d\d:\d\d"
+    return _put(file, re.sub(date, b"2000:01:01 00:00:00", file.read_bytes()))
 
 
 def pillow_image(suffix, mode, options, folder):
@@ -125,7 +132,7 @@ def tiled(suffix, folder):
     buffer = oiio.ImageBuf(_noise(3, np.float32))
     buffer.set_write_tiles(16, 16)
     assert buffer.write(str(folder / f"image{suffix}"))
-    return folder / f"image{suffix}"
+    return _undated(folder / f"image{suffix}")
 
 
 def jxl(folder):
