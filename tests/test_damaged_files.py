@@ -3,8 +3,10 @@
 import json
 import os
 import struct
+import tracemalloc
 import zlib
 from functools import partial
+from random import Random
 
 import numpy as np
 import OpenImageIO as oiio
@@ -67,6 +69,12 @@ def flat_png(side, bits, color_type, rows, *chunks):
     return png([header, *chunks, b"IDAT" + zlib.compress(rows), b"IEND"])
 
 
+def png_of_a_few_rows(path):
+    """Enough of them that OpenImageIO finds the size plausible."""
+    rows = (b"\0" + Random(at).randbytes(8 * 16384) for at in range(4))
+    path.write_bytes(flat_png(16384, 16, 6, b"".join(rows)))
+
+
 def tiff_sizes(path):
     """In a file from OpenImageIO, the width and the height."""
     for tag, side in (256, 24), (257, 16):
@@ -81,7 +89,7 @@ def exr_tiles(path):
 @pytest.mark.parametrize(
     ("name", "damage"),
     [
-        ("png", lambda path: path.write_bytes(flat_png(16384, 16, 6, bytes(2**18)))),
+        ("png", png_of_a_few_rows),
         ("jpeg", packing(">HH", (16, 24), (16384, 16384))),
         ("progressive-jpeg", packing(">HH", (16, 24), (16384, 16384))),
         ("webp", packing("<HH", (24, 16), (16383, 16383))),
@@ -149,12 +157,24 @@ def test_a_pipe_is_not_waited_for(refusal, name):
         ("ascii", b"vertex 6", b"vertex 900000000"),
         ("ascii", b"vertex 6", b"vertex -6"),
         ("binary_little_endian", b"face 2", b"face 900000000"),
-        ("ascii", b"element face", b"element empty 99999999999\nelement face"),
-        ("binary_little_endian", struct.pack("<2i", 3, 0), struct.pack("<2i", 2**28, 0)),
+        ("binary_little_endian", b"element face", b"element empty 99999999999\nelement face"),
     ],
 )
 def test_a_ply_file_must_hold_what_it_counts(refusal, form, old, new):
     assert "mesh.ply" in refusal("cloud", partial(samples.ply, form), replacing(old, new))
+
+
+def test_the_length_of_a_ply_list_is_not_allocated(tmp_path):
+    """A cap would not show it, as plyfile takes any failure for the end of the file."""
+    file = samples.ply("binary_little_endian", tmp_path)
+    packing("<2i", (3, 0), (2**26, 0))(file)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            lk.spheres.load(file)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_ply_header_has_a_limit(refusal):

@@ -21,7 +21,7 @@ _MOST_SECONDS = 120  # for waits that take no CPU time, as on a pipe
 # Libraries turn a failed allocation into an error like any other. COLMAP's has a cap of its own,
 # and libtiff says "out of memory reading of" a field that it finds too long for the file.
 _OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|unable to allocate|out of memory(?! reading of)|insufficient memory|not enough memory",
+    r"bad_alloc|unable to allocate|out of memory(?! reading of)|(insufficient|not enough) memory",
     re.I,
 )
 # Every thread's stack and arena would count toward the cap.

@@ -101,7 +101,8 @@ def _grid(archive: zipfile.ZipFile) -> HostGrid:
         )
     grid = HostGrid(links, density, sh, center, radius, Options(), background)
     if background is not None:  # which lies around the box, so that must not be flat
-        Frame(grid.center, np.diag(grid.radius).tolist())
+        x, y, z = grid.radius
+        Frame(grid.center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
     return grid
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from lightkiln.arguments import integer
@@ -48,7 +47,7 @@ def restore(path: Path, request: dict[str, Any], optimizers: dict[str, Soap]) ->
             raise ValueError(f"its step, {step}, is not the end of a round")
         for name, tensor in state.items():
             stored, least = tensors[name], 0 if name.endswith(_SECOND_MOMENT) else -_LARGEST
-            if (stored.dtype, stored.shape) != (np.float32, tensor.shape) or not (
+            if (stored.dtype.name, stored.shape) != ("float32", tensor.shape) or not (
                 least <= stored.min() <= stored.max() <= _LARGEST
             ):
                 raise ValueError(f"its tensor {name} is damaged")
