@@ -49,7 +49,7 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
         [WEIGHTS] = {"out.weights", F32, {PIXEL_DIMS, LK_NAMED("track")}, EXTRA},
         [HITS] = {"out.hits", INT32, {PIXEL_DIMS}, EXTRA},
         [STATE] = {"state", F32, {PIXEL_DIMS, LK_FIXED(3)}, EXTRA},
-        [TRACE] = {"trace", BYTES, {LK_NAMED("trace")}, LK_OUTPUT},
+        [TRACE] = {"trace", BYTES, {LK_NAMED("trace")}, LK_OUTPUT | LK_OPTIONAL},
         [SCRATCH] = {"scratch", BYTES, {LK_NAMED("scratch")}, LK_OUTPUT},
     };
     PyObject *tensors, *stream, *settings, *host_cameras;
@@ -67,8 +67,12 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!hold_all_views(&call, POSES, STATE, job.scene.views)) {
         return lk_call_refuse(&call, "out needs a first axis for its %d views", job.scene.views);
     }
-    if (!job.cameras || !lk_is_workspace(&t[TRACE], lk_spheres_trace_bytes(&job.scene)) ||
-        !lk_is_workspace(&t[SCRATCH], lk_spheres_render_scratch_bytes(&job.scene))) {
+    /* A trace that nobody will read lies at the start of the scratch memory. */
+    const lk_tensor *trace = &t[t[TRACE].object ? TRACE : SCRATCH];
+    const size_t trace_bytes = lk_spheres_trace_bytes(&job.scene);
+    const size_t skipped = t[TRACE].object ? 0 : trace_bytes;
+    if (!job.cameras || !lk_is_workspace(trace, trace_bytes) ||
+        !lk_is_workspace(&t[SCRATCH], skipped + lk_spheres_render_scratch_bytes(&job.scene))) {
         return lk_call_refuse(&call, "the cameras or a workspace do not fit the scene");
     }
     job.poses = t[POSES].data;
@@ -80,8 +84,8 @@ static PyObject *render(PyObject *Py_UNUSED(module), PyObject *args) {
     job.weights = t[WEIGHTS].data;
     job.hits = t[HITS].data;
     job.state = t[STATE].data;
-    job.trace = t[TRACE].data;
-    job.scratch = t[SCRATCH].data;
+    job.trace = trace->data;
+    job.scratch = (char *)t[SCRATCH].data + skipped;
     lk_status status;
     LK_WITHOUT_GIL(status = lk_spheres_render(&job, call.target));
     return lk_call_end(&call, status);
@@ -140,7 +144,8 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!hold_all_views(&call, COLOR, ALPHA, job.scene.views) ||
         !hold_all_views(&call, TO_POSES, TO_POSES, job.scene.views) ||
         !lk_is_workspace(&t[TRACE], lk_spheres_trace_bytes(&job.scene)) ||
-        !lk_is_workspace(&t[SCRATCH], lk_spheres_backward_scratch_bytes(&job.scene))) {
+        !lk_is_workspace(&t[SCRATCH], lk_spheres_backward_scratch_bytes(
+                                          &job.scene, t[FROM_DEPTH].object != NULL))) {
         return lk_call_refuse(&call, "the rendered images or a workspace do not fit the scene");
     }
     job.color = t[COLOR].data;
@@ -206,13 +211,17 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     int deterministic;
     lk_spheres_fit_args job;
     lk_call call = {.name = "fit", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OOOiOp", &tensors, &stream, &settings, &job.steps, &schedule,
-                          &deterministic) ||
+    if (!PyArg_ParseTuple(args, "OOOiiOp", &tensors, &stream, &settings, &job.samples, &job.steps,
+                          &schedule, &deterministic) ||
         lk_read_settings(&job.scene, settings) < 0) {
         return NULL;
     }
-    lk_name_size(&call.sizes, "H", job.scene.height, "cameras");
-    lk_name_size(&call.sizes, "W", job.scene.width, "cameras");
+    if (job.samples < 1 || job.scene.width % job.samples || job.scene.height % job.samples) {
+        PyErr_SetString(PyExc_ValueError, "fit: samples must divide the width and the height");
+        return NULL;
+    }
+    lk_name_size(&call.sizes, "H", job.scene.height / job.samples, "cameras");
+    lk_name_size(&call.sizes, "W", job.scene.width / job.samples, "cameras");
     if (lk_call_begin(&call, tensors, stream) < 0) {
         return NULL;
     }
@@ -224,9 +233,10 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     job.images = (int)t[PIXELS].shape[0];
     job.schedule = lk_host_floats(schedule, job.steps, sizeof(lk_fit_entry) / sizeof(float));
     if (job.scene.count == 0 || job.scene.views != 1 || !is_schedule(&job) ||
+        !lk_is_aligned(t[PARAMETERS].data, 16) || !lk_is_aligned(t[MOMENTS].data, 16) ||
         !lk_is_workspace(&t[WORKSPACE], lk_spheres_fit_bytes(&job.scene))) {
-        return lk_call_refuse(&call,
-                              "needs spheres, one view, and a schedule and workspace to fit");
+        return lk_call_refuse(
+            &call, "needs aligned spheres, one view, and a schedule and workspace to fit");
     }
     job.pixels = t[PIXELS].data;
     job.cameras = t[CAMERAS].data;
@@ -250,9 +260,10 @@ static PyObject *workspaces(PyObject *Py_UNUSED(module), PyObject *args) {
         lk_set_sphere_counts(&scene, count, channels) < 0) {
         return NULL;
     }
-    return Py_BuildValue("nnnn", (Py_ssize_t)lk_spheres_trace_bytes(&scene),
+    return Py_BuildValue("nnnnn", (Py_ssize_t)lk_spheres_trace_bytes(&scene),
                          (Py_ssize_t)lk_spheres_render_scratch_bytes(&scene),
-                         (Py_ssize_t)lk_spheres_backward_scratch_bytes(&scene),
+                         (Py_ssize_t)lk_spheres_backward_scratch_bytes(&scene, false),
+                         (Py_ssize_t)lk_spheres_backward_scratch_bytes(&scene, true),
                          (Py_ssize_t)lk_spheres_fit_bytes(&scene));
 }
 

@@ -173,6 +173,32 @@ def test_max_n_hits_keeps_exactly_the_nearest(golden):
     assert_close(case.render(mode=1), np.minimum(case["full_hits"], case["max_n_hits"]), 0)
 
 
+def gradients_of_every_size(torch, device, channels, track):
+    random = np.random.default_rng(0)
+    arrays = (
+        random.uniform(-1, 1, (150, 3)),
+        random.random((150, channels)),
+        np.geomspace(0.03, 1.2, 150),
+        np.array([0.1, 0, -4, 0, 0.1, 0, 1, 0.8]),
+        random.normal(size=(141, 200, channels)),
+    )
+    *leaves, incoming = (torch.tensor(a, dtype=torch.float32, device=device) for a in arrays)
+    renderer = lk.torch.pulsar.Renderer(200, 141, 150, n_channels=channels, n_track=track)
+    image = renderer.to(device)(*(leaf.requires_grad_() for leaf in leaves), 0.1, 8.0)
+    return [host(gradient) for gradient in torch.autograd.grad(image, leaves, incoming)]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("channels", "track"), [(3, 5), (22, 12)])
+def test_the_devices_agree_on_spheres_larger_than_the_recorded_ones(torch, channels, track):
+    found, expected = (
+        gradients_of_every_size(torch, on, channels, track) for on in ("cuda", "cpu")
+    )
+    for gradient, truth in zip(found, expected, strict=True):
+        # The devices round differently, which a rim's steep slope magnifies.
+        assert np.linalg.norm(gradient - truth) < 5e-3 * np.linalg.norm(truth)
+
+
 def build(device, **changes):
     options = {"width": 21, "height": 17, "max_num_balls": 3}
     return lk.torch.pulsar.Renderer(**options | changes).to(device)

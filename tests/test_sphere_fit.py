@@ -14,6 +14,7 @@ from lightkiln.camera import orbit
 from lightkiln.layouts.points import write_points
 from lightkiln.scene import Points
 from lightkiln.spheres import Cloud
+from lightkiln.spheres.recipe import Recipe
 from lightkiln.spheres.views import mean_score, score
 from voxel_scene import write_scene
 
@@ -125,6 +126,35 @@ def test_the_units_of_a_scene_do_not_matter(scene, device):
         quality(spheres.fit(one, None, STEPS, device), one, device) for one in (scene, large)
     )
     assert second == pytest.approx(first, abs=2)
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_a_drawn_pixel_is_the_mean_of_its_samples(scene, device, samples):
+    cloud, camera = cloud_of(CENTERS, RADII, COLORS), scene.cameras[0].resized((21, 14))
+    [fine] = spheres.draw(cloud, [camera.resized((21 * samples, 14 * samples))], device, 1)
+    [found] = spheres.draw(cloud, [camera], device, samples)
+    expected = fine.reshape(14, samples, 21, samples, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(found, expected, atol=1e-6)  # sums in another order
+
+
+@pytest.mark.parametrize("samples", [0, 9, 1.5])
+def test_bad_samples_are_named(scene, samples):
+    with pytest.raises(ValueError, match="draw: samples must be"):
+        next(spheres.draw(cloud_of(CENTERS, RADII), scene.cameras, "cpu", samples))
+    with pytest.raises(ValueError, match="Recipe: samples must be"):
+        Recipe(samples=samples)
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_a_fit_judges_the_picture_that_is_drawn(scene, device, samples):
+    cameras = [scene.cameras[0].resized((21, 14))]
+    one, reports = lk.Scene(cameras, [scene.images[0][9:23, 5:26]]), []
+    start = cloud_of(CENTERS, RADII, COLORS)
+    still = dict.fromkeys(("center_rate", "radius_rate", "color_rate", "opacity_rate"), (1e-9,) * 2)
+    recipe = Recipe(samples=samples, carve=(1e-9,) * 2, **still)
+    cloud = spheres.fit(one, start, 1, device, recipe=recipe, progress=reports.append)
+    [drawn] = spheres.draw(cloud, cameras, device, samples)
+    assert reports[0].psnr == pytest.approx(score(drawn, one, 0, WHITE), abs=0.01)
 
 
 def test_a_seed_repeats(scene, device):

@@ -195,6 +195,18 @@ def test_the_nearest_hits_are_tracked(device, track):
     assert_array_equal(found.ids[10, 15], depths.argsort()[:track])
 
 
+@pytest.mark.parametrize("count", [700, 2049, 4500])
+@pytest.mark.parametrize("radius", [0.2, 1.5])
+def test_a_crowd_in_one_place_keeps_its_order(device, count, radius):
+    depths = np.random.default_rng(0).permutation(np.linspace(3, 4, count))
+    arrays = row_of_spheres(depths) | {"radii": np.full(count, radius, np.float32)}
+    del arrays["background"]
+    camera = Camera(np.eye(4), 7, 7, 4.6, 3.4, 20, 7, orthographic=True)
+    found = assert_matches_reference(device, arrays, camera, track=7)
+    assert_array_equal(found.ids[3, 4], depths.argsort()[:7])
+    assert_same(draw(device, arrays, camera=camera, track=7, count_hits=True), found)
+
+
 @pytest.mark.parametrize("limit", [1, 3, 40, 2**40])
 def test_max_hits_takes_duplicates_in_order(device, limit):
     arrays = row_of_spheres([3, 2] * 35)

@@ -84,6 +84,19 @@ def test_gradients_match_reference(leaf, learned, output, orthographic):
     assert_close(map(gradient_of, (*spheres, *parts.values())), expected, ROUNDING)
 
 
+@pytest.mark.parametrize("orthographic", [False, True])
+def test_gradients_of_opaque_spheres_of_every_size(leaf, orthographic):
+    """With only a colour's gradient and no opacity, the GPU takes its leanest kernels."""
+    case = Case(40, (200, 141), (0.004, 1.2), orthographic=orthographic)
+    host, camera = case.spheres()._replace(opacity=None, background=None), case.camera()
+    incoming, exact = exact_gradients(host, camera, ["color"])
+    tensors = [leaf(array) for array in (*host[:3], camera.camera_to_world)]
+    posed = replace(camera, camera_to_world=tensors[3])
+    backpropagate(render((*tensors[:3], None, None), posed), incoming)
+    expected = (exact.centers, exact.radii, exact.features, exact.camera_to_world)
+    assert_close([tensor.grad for tensor in tensors], expected, ROUNDING)
+
+
 @pytest.mark.parametrize("per_view", [False, True])
 @pytest.mark.parametrize(("views", "rows"), [(1, 4), (3, 3), (34, 4)])
 def test_gradients_of_a_batch(leaf, views, rows, per_view):

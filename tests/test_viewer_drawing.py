@@ -59,7 +59,7 @@ def test_a_grid_is_painted_as_it_renders(device):
 
 def test_a_translucent_cloud_is_painted_as_it_is_drawn(device):
     cloud = replace(ball_cloud(), opacity=np.linspace(0.3, 1, 4), gamma=0.05, near=1.0, far=9.0)
-    [drawn] = spheres.draw(cloud, [CAMERA], device)
+    [drawn] = spheres.draw(cloud, [CAMERA], device, samples=1)
     off = abs(painting(cloud, device)(CAMERA) - drawn).max(axis=2) > 2 * LEVEL
     assert off.sum() <= 2  # a ray that grazes a rim may round the other way
 
@@ -71,7 +71,7 @@ def test_no_sphere_is_culled_from_afar_or_from_close_by(device):
     paint = painting(cloud, device)
     for distance, fov in ((2, 70), (40, 4)):
         camera = Camera.look_at((distance, 0, 0), (0, 0, 0), size=SIZE, fov_degrees=fov)
-        [drawn] = spheres.draw(replace(cloud, near=0.01, far=50.0), [camera], device)
+        [drawn] = spheres.draw(replace(cloud, near=0.01, far=50.0), [camera], device, samples=1)
         assert drawn.mean() > 0.3
         assert np.mean(abs(paint(camera) - drawn) > 0.1) < 0.005
 

@@ -14,8 +14,12 @@ static void find_slopes(const void *context, int task) {
     const lk_differentiate_args *args = context;
     const lk_sphere_scene *scene = &args->call.scene;
     for (int x = 0; x < scene->width; x++) {
-        lk_find_slope(args, task / scene->height, x, task % scene->height);
+        lk_find_slope(args, args->quads, task / scene->height, x, task % scene->height);
     }
+}
+
+LK_INLINE float factor(const lk_quad *quads, int64_t plane, unsigned channel) {
+    return quads[(channel + 1) / 4 * plane].values[(channel + 1) % 4];
 }
 
 LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t place,
@@ -26,9 +30,12 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
     const int view = job->view, sphere = args->trace.spheres[place], channels = scene->channels;
     const bool pulsar = scene->pulsar_gradient;
     lens.orthographic = orthographic;
-    const lk_ball ball = lk_sorted_ball(scene, &args->trace, &lens, view, place);
-    const lk_box box = args->trace.boxes[place];
-    const float area = pulsar ? lk_pulsar_area(scene, &lens, ball) : 1.0f;
+    const lk_camera *camera = &args->trace.views[view].camera;
+    const lk_binned binned = lk_bin(scene, camera, &lens, view, sphere);
+    const lk_ball ball = lk_ball_at(&lens, binned.placed, lk_opacity_of(scene, view, sphere));
+    const lk_box box = binned.box;
+    const float area = pulsar ? lk_pulsar_area(scene, &lens, binned.placed) : 1.0f;
+    const int64_t plane = lk_pixel_count(scene);
     const float *features = lk_sphere_at(scene->features, view, sphere);
     float to_features[LK_SPHERES_MAX_CHANNELS];
     memset(to_features, 0, sizeof(float) * channels);
@@ -37,21 +44,26 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
     for (int y = box.top; y <= box.bottom; y++) {
         for (int x = box.left; x <= box.right; x++) {
             const int64_t pixel = lk_pixel_index(scene, view, x, y);
-            const lk_ray ray = lk_ray_of(&lens, x, y);
+            const lk_ray ray = lk_ray_of(&lens, (float)x, (float)y);
             const lk_hit hit = lk_hit_of(&lens, ray, ball);
-            if (!lk_has_gradient(&args->trace, pixel, sphere, ball, hit, pulsar)) {
+            if (!hit.found || !lk_was_blended(&args->trace, &lens, pixel, sphere, ball) ||
+                (pulsar && lk_rank(hit.depth, sphere) > args->trace.last_tracked[pixel])) {
                 continue;
             }
-            const float *slope = &args->slopes[pixel * args->slope_floats], *factors = slope + 4;
+            const lk_quad *quads = &args->slopes[pixel];
             float shade = 0.0f;
             for (int c = 0; c < channels; c++) {
-                shade = lk_madd(factors[c], features[c * scene->features.channel], shade);
+                shade =
+                    lk_madd(factor(quads, plane, c), features[c * scene->features.channel], shade);
             }
-            const float weight =
-                lk_add_hit_gradient(&sums, &lens, ray, ball, hit, *(const lk_pixel_slope *)slope,
-                                    shade, pulsar, area == 0.0f);
+            const lk_pixel_state state = args->trace.pixels[pixel];
+            const bool deep = call->depth_gradient.data != NULL;
+            const lk_pixel_slope slope = {state.top, state.total, quads->values[0],
+                                          deep ? args->depth_slopes[pixel] : 0};
+            const float weight = lk_add_hit_gradient(&sums, &lens, ray, ball, hit, slope, shade,
+                                                     deep, pulsar, area == 0.0f);
             for (int c = 0; c < channels; c++) {
-                to_features[c] += weight * factors[c];
+                to_features[c] += weight * factor(quads, plane, c);
             }
         }
     }
@@ -59,9 +71,9 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
         return;
     }
 
-    const lk_camera *camera = &args->trace.cameras[view];
     const float scale = pulsar ? 1.0f / sums.count : 1.0f;
-    const lk_vec3 moved = lk_center_gradient(scene, camera, sums.center);
+    const lk_vec3 seen = lk_aim_gradient(&lens, ball, &sums);
+    const lk_vec3 moved = lk_center_gradient(scene, camera, seen);
     float *center = lk_sphere_at(call->to_centers, view, sphere);
     center[0] += scale * moved.x;
     center[1] += scale * moved.y;
@@ -73,16 +85,17 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
     if (call->to_opacity.data && ball.opacity == lk_opacity_of(scene, view, sphere)) {
         *lk_sphere_at(call->to_opacity, view, sphere) += scale * sums.opacity;
     }
-    lk_add_camera_terms(camera_sums, scene, camera, &lens, ball, &sums,
-                        pulsar ? LK_PULSAR_CAMERA_SCALE * area * scale : 1.0f);
-    camera_sums[LK_CAMERA_FLOATS] += area == 0.0f ? sums.count : 1.0f;
+    const float share = pulsar ? LK_PULSAR_CAMERA_SCALE * area * scale : 1.0f;
+    lk_add_pose_terms(camera_sums, lk_rotate_to_world(camera, binned.placed.center), seen, moved,
+                      share);
+    lk_add_lens_terms(camera_sums, &lens, &sums, area, share);
 }
 
 static void differentiate_spheres(const void *context, int task) {
     const view_job *job = context;
     const lk_trace *trace = &job->args->trace;
     const lk_sphere_scene *scene = &job->args->call.scene;
-    const lk_lens lens = lk_lens_of(scene, &trace->cameras[job->view], scene->orthographic);
+    const lk_lens lens = trace->views[job->view].lens;
     const lk_run run = lk_level_run(trace, job->view, 0, trace->levels);
     float camera_sums[LK_CAMERA_SUMS] = {0};
     for (uint32_t first = run.begin + task * STRIPE; first < run.end;
@@ -105,7 +118,7 @@ lk_status LK_CPU_BUILD(lk_differentiate_spheres)(const lk_differentiate_args *ar
     lk_clear_sums(args, 0, 1);
     lk_parallel_for(scene->views * scene->height, find_slopes, args);
     for (int view = 0; view < scene->views; view++) {
-        const view_job job = {args, view, lk_min(args->workers, MAX_TASKS)};
+        const view_job job = {args, view, lk_min(args->small_workers, MAX_TASKS)};
         lk_parallel_for(job.tasks, differentiate_spheres, &job);
         double totals[LK_CAMERA_SUMS] = {0};
         for (int i = 0; i < job.tasks * LK_CAMERA_SUMS; i++) {

@@ -1,44 +1,112 @@
 /* Sorting spheres by size and place, in memory that depends on their number alone.
 
-   Level l has square cells of 4 * 2^l pixels. A sphere goes to the lowest level whose cells span
-   its box, and there to the one cell that holds the box's top left corner. So the spheres that
-   touch a tile lie in two runs of cells on each level, and each level holds spheres of about one
-   size. */
+   A sphere goes to the lowest level whose reach, 4 * 2^level pixels, spans its box, and there to
+   the one square cell that holds the box's top left corner. So the spheres that touch a tile lie in
+   a few runs of cells on each level, and each level holds spheres of about one size. */
 #ifndef LK_SPHERES_BINS_H
 #define LK_SPHERES_BINS_H
 
 #include "spheres/math.h"
 
-enum { LK_FIRST_CELL_BITS = 2, LK_MAX_LEVELS = 13 };
+enum {
+    LK_MAX_LEVELS = 13,
+    LK_SQUARE = 16,    /* pixels a side that a block of the GPU draws */
+    LK_LEVEL_RUNS = 5, /* rows of cells that reach a square */
+    LK_NO_CELL = INT32_MAX,
+    LK_SCAN_BLOCKS = 256,
+    LK_QUEUES = 32, /* of squares, by how many spheres reach them */
+};
 
 typedef struct __attribute__((aligned(16))) {
-    lk_vec3 center;
-    float radius;
-} lk_placed;
+    lk_camera camera;
+    lk_lens lens;
+    float padding[2];
+} lk_view;
 
 /* A pixel after blending. */
 typedef struct __attribute__((aligned(8))) {
     float top, total;
 } lk_pixel_state;
 
-/* What rendering leaves for the backward pass. Spheres of all views are sorted by (view, level,
-   row, column, number), with the culled ones last. */
+/* What rendering leaves for the backward pass. The spheres that are not culled have *places*, in
+   order of (view, level, row, column, number). */
 typedef struct {
     int levels;
     int level_starts[LK_MAX_LEVELS + 1]; /* first cell of each; the last is the cells of a view */
-    lk_camera *cameras;                  /* [views] */
-    uint32_t *starts;                    /* [views * cells + 1]: first sphere of each cell */
-    lk_placed *placed;                   /* [views * count] */
-    lk_box *boxes;
-    int32_t *spheres;       /* their numbers within the view */
+    lk_falloff falloff;
+    lk_view *views;
+    uint32_t *starts;       /* [views * cells + 1]: first place of each cell */
+    int32_t *spheres;       /* [views * count]: each place's number within the view */
     lk_pixel_state *pixels; /* [views, height, width] */
     uint64_t *last_blended; /* the rank by key of each pixel's last hit, or NULL */
     uint64_t *last_tracked; /* by depth; only for Pulsar's gradient */
     float *horizons;        /* the GPU's: one for each tile; see lk_pixel_horizon */
 } lk_trace;
 
+/* One sector of the GPU's memory. The CPU fills in only `placed`. */
+typedef struct {
+    lk_placed placed;
+    float features[3]; /* the first */
+    uint32_t box;      /* the low bytes of left, top, right - left and bottom - top */
+} lk_record;
+
+typedef struct __attribute__((aligned(8))) {
+    int32_t sphere;
+    uint32_t cell;
+} lk_entry;
+
+/* An item's cell, and how many came there before it. */
+typedef struct __attribute__((aligned(8))) {
+    uint32_t cell, arrival;
+} lk_ticket;
+
+/* What only rendering needs. An *item* is view * count + sphere. */
+typedef struct {
+    lk_record *records; /* by item on the GPU, and by place on the CPU */
+    lk_ticket *tickets; /* by item */
+    union {
+        lk_entry *entries; /* the GPU's: by cell, then arrival */
+        lk_box *boxes;     /* the CPU's: by place */
+    };
+    /* The GPU's: */
+    uint32_t *scan_sums;     /* [LK_SCAN_BLOCKS] */
+    uint32_t *queue_lengths; /* [LK_QUEUES] */
+    uint32_t *queues;        /* [LK_QUEUES, squares]: view << 20 | row << 10 | column */
+} lk_bins;
+
+LK_INLINE int lk_square_count(const lk_sphere_scene *scene) {
+    return scene->views * lk_ceil_div(scene->width, LK_SQUARE) *
+           lk_ceil_div(scene->height, LK_SQUARE);
+}
+
+LK_INLINE lk_box lk_square_at(int column, int row) {
+    const lk_box square = {(int16_t)(column * LK_SQUARE), (int16_t)(row * LK_SQUARE),
+                           (int16_t)((column + 1) * LK_SQUARE - 1),
+                           (int16_t)((row + 1) * LK_SQUARE - 1)};
+    return square;
+}
+
+LK_INLINE lk_view lk_view_of(const lk_spheres_render_args *call, const lk_camera *camera,
+                             int view) {
+    lk_view seen = {*camera, lk_lens_of(&call->scene, camera), {0.0f, 0.0f}};
+    for (int i = 0; call->poses && i < LK_POSE_FLOATS; i++) {
+        seen.camera.pose[i / 4][i % 4] = call->poses[view * LK_CAMERA_FLOATS + i];
+    }
+    return seen;
+}
+
+LK_INLINE int lk_level_reach(int level) {
+    return 4 << level;
+}
+
+/* Cells are as wide as the reach up to 16 pixels, and later a quarter of it: few large spheres then
+   miss the tiles that they are tried on, and neighbours in the order share most of their pixels. */
+LK_INLINE int lk_cell_bits(int level) {
+    return lk_max(lk_min(level + 2, 4), level);
+}
+
 LK_INLINE int lk_cells_across(int pixels, int level) {
-    return ((pixels - 1) >> (level + LK_FIRST_CELL_BITS)) + 1;
+    return ((pixels - 1) >> lk_cell_bits(level)) + 1;
 }
 
 LK_INLINE int lk_view_cells(const lk_trace *trace) {
@@ -51,40 +119,37 @@ LK_INLINE int lk_cell_at(const lk_sphere_scene *scene, const lk_trace *trace, in
            row * lk_cells_across(scene->width, level) + column;
 }
 
+LK_INLINE bool lk_is_empty(lk_box box) {
+    return box.right < box.left;
+}
+
+LK_INLINE int lk_level_of(lk_box box) {
+    const int reach = lk_max(box.right - box.left, box.bottom - box.top);
+    int level = 0;
+    while (reach > lk_level_reach(level)) {
+        level++;
+    }
+    return level;
+}
+
+/* The box must not be empty. */
+LK_INLINE int lk_cell_of(const lk_sphere_scene *scene, const lk_trace *trace, int view,
+                         lk_box box) {
+    const int level = lk_level_of(box), bits = lk_cell_bits(level);
+    return lk_cell_at(scene, trace, view, level, box.left >> bits, box.top >> bits);
+}
+
 typedef struct {
     lk_placed placed;
     lk_box box;
-    uint32_t cell; /* one past the last if it is culled */
 } lk_binned;
 
-/* `item` is view * count + sphere. */
-LK_INLINE lk_binned lk_bin(const lk_sphere_scene *scene, const lk_trace *trace, int item) {
-    const int view = item / scene->count, sphere = item % scene->count;
-    const lk_camera *camera = &trace->cameras[view];
-    const lk_lens lens = lk_lens_of(scene, camera, scene->orthographic);
-    const lk_ball ball = lk_ball_of(scene, camera, &lens, view, sphere);
+LK_INLINE lk_binned lk_bin(const lk_sphere_scene *scene, const lk_camera *camera,
+                           const lk_lens *lens, int view, int sphere) {
     lk_binned binned;
-    binned.placed.center = ball.center;
-    binned.placed.radius = ball.radius;
-    binned.box = lk_box_of(scene, &lens, ball, lk_opacity_of(scene, view, sphere));
-    const int reach =
-        lk_max(binned.box.right - binned.box.left, binned.box.bottom - binned.box.top);
-    int bits = LK_FIRST_CELL_BITS;
-    while (reach > 1 << bits) {
-        bits++;
-    }
-    binned.cell = reach < 0 ? scene->views * lk_view_cells(trace)
-                            : lk_cell_at(scene, trace, view, bits - LK_FIRST_CELL_BITS,
-                                         binned.box.left >> bits, binned.box.top >> bits);
+    binned.placed = lk_place(scene, camera, view, sphere);
+    binned.box = lk_box_of(scene, lens, binned.placed, lk_opacity_of(scene, view, sphere));
     return binned;
-}
-
-LK_INLINE void lk_store_binned(const lk_sphere_scene *scene, const lk_trace *trace, int place,
-                               int item) {
-    const lk_binned binned = lk_bin(scene, trace, item);
-    trace->placed[place] = binned.placed;
-    trace->boxes[place] = binned.box;
-    trace->spheres[place] = item % scene->count;
 }
 
 /* Places in the sorted order. */
@@ -92,17 +157,16 @@ typedef struct {
     uint32_t begin, end;
 } lk_run;
 
-/* Run `number`, of 2 * levels, for a tile whose rows lie in one cell of level 0. */
+/* Run `number`, of LK_LEVEL_RUNS for each level, for a tile within one square. */
 LK_INLINE lk_run lk_tile_run(const lk_sphere_scene *scene, const lk_trace *trace, int view,
                              lk_box tile, int number) {
-    const int level = number / 2, bits = level + LK_FIRST_CELL_BITS;
-    const int row = (tile.top >> bits) - number % 2;
+    const int level = number / LK_LEVEL_RUNS, bits = lk_cell_bits(level);
+    const int row = (lk_max(tile.top - lk_level_reach(level), 0) >> bits) + number % LK_LEVEL_RUNS;
     lk_run run = {0, 0};
-    if (level < trace->levels && row >= 0) {
-        const int last = lk_min(tile.right, scene->width - 1) >> bits;
-        run.begin = trace->starts[lk_cell_at(scene, trace, view, level,
-                                             lk_max((tile.left >> bits) - 1, 0), row)];
-        run.end = trace->starts[lk_cell_at(scene, trace, view, level, last, row) + 1];
+    if (level < trace->levels && row <= lk_min(tile.bottom, scene->height - 1) >> bits) {
+        const uint32_t *starts = &trace->starts[lk_cell_at(scene, trace, view, level, 0, row)];
+        run.begin = starts[lk_max(tile.left - lk_level_reach(level), 0) >> bits];
+        run.end = starts[(lk_min(tile.right, scene->width - 1) >> bits) + 1];
     }
     return run;
 }
@@ -116,13 +180,6 @@ LK_INLINE lk_run lk_level_run(const lk_trace *trace, int view, int first, int en
 
 LK_INLINE bool lk_boxes_meet(lk_box a, lk_box b) {
     return (a.left <= b.right) & (b.left <= a.right) & (a.top <= b.bottom) & (b.top <= a.bottom);
-}
-
-LK_INLINE lk_ball lk_sorted_ball(const lk_sphere_scene *scene, const lk_trace *trace,
-                                 const lk_lens *lens, int view, uint32_t place) {
-    const lk_placed placed = trace->placed[place];
-    return lk_ball_at(lens, placed.center, placed.radius,
-                      lk_opacity_of(scene, view, trace->spheres[place]));
 }
 
 #endif

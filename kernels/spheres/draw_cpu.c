@@ -10,7 +10,7 @@ typedef struct {
     int view, first_channel, channels;
     lk_box box;
     lk_lens lens;
-    float a[PIXELS], b[PIXELS], direction[3][PIXELS];
+    float a[PIXELS], b[PIXELS], scale[PIXELS];
     float top[PIXELS], total[PIXELS], background[PIXELS], depth[PIXELS], largest_key[PIXELS];
     int hits[PIXELS];
     uint64_t limit[PIXELS];
@@ -29,9 +29,18 @@ LK_INLINE void set_blend(tile *t, int i, lk_blend blend) {
     t->depth[i] = blend.depth;
 }
 
+/* Keeps the `count` least ranks in order, PIXELS apart. The list starts as LK_NO_RANK. */
+LK_INLINE void track(uint64_t *list, int count, uint64_t rank) {
+    int slot = count - 1;
+    for (; slot > 0 && list[(slot - 1) * PIXELS] > rank; slot--) {
+        list[slot * PIXELS] = list[(slot - 1) * PIXELS];
+    }
+    list[slot * PIXELS] = rank;
+}
+
 LK_INLINE void blend_sphere(tile *restrict t, lk_ball ball, int sphere, bool orthographic) {
     const lk_sphere_scene *scene = &t->args->call.scene;
-    const float key = lk_key_of(ball);
+    const float key = lk_key_of(&t->lens, ball);
     lk_lens lens = t->lens;
     lens.orthographic = orthographic;
     int allowed[PIXELS], found[PIXELS];
@@ -41,8 +50,7 @@ LK_INLINE void blend_sphere(tile *restrict t, lk_ball ball, int sphere, bool ort
     }
 #pragma GCC unroll 1
     for (int i = 0; i < PIXELS; i++) {
-        const lk_ray ray = {
-            t->a[i], t->b[i], {t->direction[0][i], t->direction[1][i], t->direction[2][i]}};
+        const lk_ray ray = {t->a[i], t->b[i], t->scale[i]};
         lk_hit hit = lk_hit_of(&lens, ray, ball);
         hit.found &= allowed[i] != 0;
         lk_blend blend = blend_at(t, i);
@@ -72,7 +80,7 @@ LK_INLINE void blend_sphere(tile *restrict t, lk_ball ball, int sphere, bool ort
         }
         for (; nearer; nearer &= nearer - 1) {
             const int i = __builtin_ctz(nearer);
-            lk_track(&t->tracked[i], PIXELS, scene->track, lk_rank(depth[i], sphere));
+            track(&t->tracked[i], scene->track, lk_rank(depth[i], sphere));
         }
     }
 }
@@ -87,17 +95,19 @@ static void blend_tile(tile *t) {
     }
     memset(t->sums, 0, sizeof t->sums[0] * t->channels);
     memset(t->tracked, 0xff, sizeof(uint64_t) * PIXELS * scene->track);
-    for (int number = 0; number < 2 * trace->levels; number++) {
+    for (int number = 0; number < LK_LEVEL_RUNS * trace->levels; number++) {
         const lk_run run = lk_tile_run(scene, trace, t->view, t->box, number);
         for (uint32_t place = run.begin; place < run.end; place++) {
-            if (!lk_boxes_meet(trace->boxes[place], t->box)) {
+            if (!lk_boxes_meet(t->args->bins.boxes[place], t->box)) {
                 continue;
             }
-            const lk_ball ball = lk_sorted_ball(scene, trace, &t->lens, t->view, place);
+            const int sphere = trace->spheres[place];
+            const lk_ball ball = lk_ball_at(&t->lens, t->args->bins.records[place].placed,
+                                            lk_opacity_of(scene, t->view, sphere));
             if (scene->orthographic) {
-                blend_sphere(t, ball, trace->spheres[place], true);
+                blend_sphere(t, ball, sphere, true);
             } else {
-                blend_sphere(t, ball, trace->spheres[place], false);
+                blend_sphere(t, ball, sphere, false);
             }
         }
     }
@@ -122,16 +132,25 @@ static void find_limits(tile *t) {
     }
 }
 
+static void write_pixel(const tile *t, int i, int x, int y) {
+    const int tracked = t->args->call.scene.track;
+    const uint64_t last = tracked > 0 ? t->tracked[(tracked - 1) * PIXELS + i] : LK_NO_RANK;
+    lk_write_pixel(t->args, &t->lens, t->view, x, y,
+                   (lk_pixel){blend_at(t, i), t->hits[i], t->largest_key[i], t->limit[i], last});
+    for (int slot = 0; t->args->call.ids && slot < tracked; slot++) {
+        lk_write_tracked(t->args, &t->lens, t->view, x, y, blend_at(t, i), slot,
+                         t->tracked[slot * PIXELS + i]);
+    }
+}
+
 static void draw_tile(tile *t) {
     const lk_sphere_scene *scene = &t->args->call.scene;
     for (int i = 0; i < PIXELS; i++) {
-        const lk_ray ray =
-            lk_ray_of(&t->lens, t->box.left + i % LK_TILE_WIDTH, t->box.top + i / LK_TILE_WIDTH);
+        const int x = t->box.left + i % LK_TILE_WIDTH, y = t->box.top + i / LK_TILE_WIDTH;
+        const lk_ray ray = lk_ray_of(&t->lens, (float)x, (float)y);
         t->a[i] = ray.a;
         t->b[i] = ray.b;
-        t->direction[0][i] = ray.direction.x;
-        t->direction[1][i] = ray.direction.y;
-        t->direction[2][i] = ray.direction.z;
+        t->scale[i] = ray.scale;
     }
     find_limits(t);
     for (t->first_channel = 0; t->first_channel < scene->channels; t->first_channel += CHUNK) {
@@ -142,14 +161,13 @@ static void draw_tile(tile *t) {
             if (x >= scene->width || y >= scene->height) {
                 continue;
             }
+            const lk_output output = lk_output_at(&t->args->call, t->view, x, y, blend_at(t, i));
             for (int c = 0; c < t->channels; c++) {
-                lk_write_channel(&t->args->call, t->view, x, y, t->first_channel + c,
-                                 blend_at(t, i), t->sums[c][i]);
+                lk_write_channel(scene, output, t->first_channel + c, blend_at(t, i),
+                                 t->sums[c][i]);
             }
             if (t->first_channel == 0) {
-                lk_write_pixel(t->args, &t->lens, t->view, x, y,
-                               (lk_pixel){blend_at(t, i), t->hits[i], t->largest_key[i],
-                                          t->limit[i], &t->tracked[i]});
+                write_pixel(t, i, x, y);
             }
         }
     }
@@ -162,7 +180,7 @@ static void draw_row(const void *context, int task) {
     const int rows = lk_ceil_div(scene->height, LK_TILE_HEIGHT);
     t.view = task / rows;
     t.first_channel = 0;
-    t.lens = lk_lens_of(scene, &t.args->trace.cameras[t.view], scene->orthographic);
+    t.lens = t.args->trace.views[t.view].lens;
     for (int column = 0; column < lk_ceil_div(scene->width, LK_TILE_WIDTH); column++) {
         t.box = lk_tile_at(column, task % rows);
         draw_tile(&t);

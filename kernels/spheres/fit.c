@@ -22,7 +22,8 @@ static fit_buffers carve(const lk_sphere_scene *scene, lk_arena *arena) {
     buffers.backward.trace = buffers.render.trace =
         lk_arena_take(arena, lk_spheres_trace_bytes(scene));
     buffers.render.scratch = lk_arena_take(arena, lk_spheres_render_scratch_bytes(scene));
-    buffers.backward.scratch = lk_arena_take(arena, lk_spheres_backward_scratch_bytes(scene));
+    buffers.backward.scratch =
+        lk_arena_take(arena, lk_spheres_backward_scratch_bytes(scene, false));
     buffers.color_gradient = lk_arena_take(arena, 3 * plane);
     buffers.backward.color_gradient =
         (lk_per_pixel){buffers.color_gradient, 0, 3 * scene->width, 3, 1};
@@ -53,8 +54,8 @@ lk_status lk_spheres_fit(const lk_spheres_fit_args *args, lk_target target) {
         const int view = (int)args->schedule[i].view;
         const lk_fit_step_args step = {.call = *args,
                                        .entry = args->schedule[i],
-                                       .image = args->pixels +
-                                                (int64_t)view * scene.height * scene.width * 4,
+                                       .image =
+                                           args->pixels + (int64_t)view * lk_image_pixels(args) * 4,
                                        .camera = args->cameras + view,
                                        .color = buffers.render.color,
                                        .color_gradient = buffers.color_gradient,

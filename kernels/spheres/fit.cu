@@ -7,12 +7,12 @@ namespace {
 
 using namespace lk;
 
-constexpr int THREADS = 256, PIXELS_PER_THREAD = 8;
+constexpr int THREADS = 256, PIXELS_PER_THREAD = 4;
 
 __global__
 __launch_bounds__(THREADS) void loss_kernel(const __grid_constant__ lk_fit_step_args args) {
     float sum = 0.0f;
-    for (int pixel = thread_number(); pixel < args.call.scene.width * args.call.scene.height;
+    for (int pixel = thread_number(); pixel < lk_image_pixels(&args.call);
          pixel += static_cast<int>(gridDim.x) * THREADS) {
         sum += lk_fit_pixel(&args, pixel);
     }
@@ -32,7 +32,7 @@ __launch_bounds__(THREADS) void update_kernel(const __grid_constant__ lk_fit_ste
 } // namespace
 
 lk_status lk_fit_loss_cuda(const lk_fit_step_args *args, lk_target target) {
-    const int pixels = args->call.scene.width * args->call.scene.height;
+    const int pixels = lk_image_pixels(&args->call);
     return launch(loss_kernel, {lk_ceil_div(pixels, THREADS * PIXELS_PER_THREAD), THREADS}, target,
                   *args);
 }

@@ -21,11 +21,12 @@ typedef struct {
 typedef struct {
     lk_sphere_scene scene; /* one view; its count, size, depths and projection are read */
     int images;
-    const uint8_t *pixels;    /* [images, height, width, 4], straight alpha; see lk_is_ignored */
+    int samples;              /* each side of an image's pixel spans so many of the scene's */
+    const uint8_t *pixels;    /* [images, rows, columns, 4], straight alpha; see lk_is_ignored */
     const lk_camera *cameras; /* [images] */
     const float *background;  /* [3] */
-    float *parameters;        /* [count, LK_FIT_FLOATS] */
-    float *moments;           /* [2, count, LK_FIT_FLOATS] */
+    float *parameters;        /* [count, LK_FIT_FLOATS], aligned to 16 bytes */
+    float *moments;           /* [2, count, LK_FIT_FLOATS], likewise */
     double *squared_error;    /* [1], added to */
     void *workspace;          /* lk_spheres_fit_bytes() */
     int steps;
@@ -51,17 +52,40 @@ LK_INLINE bool lk_is_ignored(const uint8_t *rgba) {
     return rgba[3] == 0 && rgba[0] != 0;
 }
 
-/* The gradient of half the squared error at one pixel. Returns the squared error. */
+LK_INLINE int lk_image_pixels(const lk_spheres_fit_args *call) {
+    return (call->scene.width / call->samples) * (call->scene.height / call->samples);
+}
+
+/* The gradient of half the squared error of one pixel of the image, which is compared with the mean
+   of its samples. Returns the squared error. */
 LK_INLINE float lk_fit_pixel(const lk_fit_step_args *args, int pixel) {
+    const int samples = args->call.samples, width = args->call.scene.width;
+    const int row = pixel / (width / samples);
+    const int first = 3 * samples * (pixel + row * (width - width / samples));
+    const float share = lk_inverse((float)(samples * samples));
+    float sums[3] = {0.0f, 0.0f, 0.0f}, slopes[3], squared = 0.0f;
+    for (int y = 0; y < samples; y++) {
+        for (int x = 0; x < samples; x++) {
+            for (int c = 0; c < 3; c++) {
+                sums[c] += args->color[first + 3 * (y * width + x) + c];
+            }
+        }
+    }
     const uint8_t *rgba = &args->image[4 * (int64_t)pixel];
     const float alpha = (float)rgba[3] * (1.0f / 255.0f);
-    float squared = 0.0f;
     for (int c = 0; c < 3; c++) {
         const float truth =
             (float)rgba[c] * (1.0f / 255.0f) * alpha + args->call.background[c] * (1.0f - alpha);
-        const float error = lk_is_ignored(rgba) ? 0.0f : args->color[3 * pixel + c] - truth;
-        args->color_gradient[3 * pixel + c] = error;
+        const float error = lk_is_ignored(rgba) ? 0.0f : sums[c] * share - truth;
+        slopes[c] = error * share;
         squared += error * error;
+    }
+    for (int y = 0; y < samples; y++) {
+        for (int x = 0; x < samples; x++) {
+            for (int c = 0; c < 3; c++) {
+                args->color_gradient[first + 3 * (y * width + x) + c] = slopes[c];
+            }
+        }
     }
     return squared;
 }
@@ -69,14 +93,16 @@ LK_INLINE float lk_fit_pixel(const lk_fit_step_args *args, int pixel) {
 /* How transparent the image is at a point of the camera's frame; 0 outside it or if ignored. */
 LK_INLINE float lk_transparency_at(const lk_fit_step_args *args, lk_vec3 point) {
     const lk_sphere_scene *scene = &args->call.scene;
-    const float scale = scene->orthographic ? 1.0f : 1.0f / point.z;
+    const float scale = scene->orthographic ? 1.0f : lk_inverse(point.z);
     const float x = point.x * scale * args->camera->fx + args->camera->cx;
     const float y = point.y * scale * args->camera->fy + args->camera->cy;
     if (!(point.z > 0.0f && x >= 0.0f && y >= 0.0f && x < (float)scene->width &&
           y < (float)scene->height)) {
         return 0.0f;
     }
-    const uint8_t *rgba = &args->image[4 * ((int64_t)y * scene->width + (int64_t)x)];
+    const unsigned samples = args->call.samples;
+    const int64_t pixel = (unsigned)y / samples * (scene->width / samples) + (unsigned)x / samples;
+    const uint8_t *rgba = &args->image[4 * pixel];
     return rgba[3] < 128 && !lk_is_ignored(rgba) ? 1.0f : 0.0f;
 }
 
@@ -103,40 +129,51 @@ LK_INLINE void lk_carve(const lk_fit_step_args *args, float *row) {
     row[LK_FIT_OPACITY] *= outside == 1.0f && args->entry.carve > 0.0f ? 0.5f : 1.0f;
 }
 
+/* A sphere's row, or a value for each entry of it. */
+typedef struct __attribute__((aligned(16))) {
+    float at[LK_FIT_FLOATS];
+} lk_fit_row;
+
+/* That of the centre and the radius is by lengths in radii. */
+LK_INLINE lk_fit_row lk_fit_gradient(const lk_fit_step_args *args, int64_t sphere, float radius) {
+    const float *center = &args->to_centers[3 * sphere], *color = &args->to_colors[3 * sphere];
+    const lk_fit_row gradient = {{center[0] * radius, center[1] * radius, center[2] * radius,
+                                  args->to_radii[sphere] * radius, color[0], color[1], color[2],
+                                  args->to_opacity[sphere]}};
+    return gradient;
+}
+
 /* Adam without bias correction, whose steps are limited to the rate instead. */
 LK_INLINE void lk_fit_sphere(const lk_fit_step_args *args, int sphere) {
     const lk_fit_entry *entry = &args->entry;
-    const int64_t at = (int64_t)sphere * LK_FIT_FLOATS;
-    float *momentum = &args->call.moments[at],
-          *variance = momentum + (int64_t)args->call.scene.count * LK_FIT_FLOATS;
-    float row[LK_FIT_FLOATS];
-    const float radius = args->call.parameters[at + LK_FIT_RADIUS];
+    const int64_t second = (int64_t)args->call.scene.count + sphere;
+    lk_fit_row *rows = (lk_fit_row *)args->call.parameters,
+               *moments = (lk_fit_row *)args->call.moments;
+    lk_fit_row row = rows[sphere];
+    lk_fit_row momentum = moments[sphere], variance = moments[second];
+    const float radius = row.at[LK_FIT_RADIUS];
+    const lk_fit_row found = lk_fit_gradient(args, sphere, radius);
     for (int i = 0; i < LK_FIT_FLOATS; i++) {
         const bool geometry = i <= LK_FIT_RADIUS;
-        const float found = i < LK_FIT_RADIUS ? args->to_centers[3 * (int64_t)sphere + i]
-                            : geometry        ? args->to_radii[sphere]
-                            : i < LK_FIT_OPACITY
-                                ? args->to_colors[3 * (int64_t)sphere + i - LK_FIT_COLOR]
-                                : args->to_opacity[sphere];
-        const float gradient =
-            lk_is_finite(found * found) ? found * (geometry ? radius : 1.0f) : 0.0f;
+        const float gradient = lk_is_finite(found.at[i] * found.at[i]) ? found.at[i] : 0.0f;
         const float rate = i < LK_FIT_RADIUS    ? entry->center_rate * radius
                            : geometry           ? entry->radius_rate * radius
                            : i < LK_FIT_OPACITY ? entry->color_rate
                                                 : entry->opacity_rate;
         /* The floors keep a hidden sphere's moments out of the subnormals. */
-        momentum[i] += 0.1f * (gradient - momentum[i]) + 1e-20f;
-        variance[i] += 0.005f * (gradient * gradient - variance[i]) + 1e-25f;
-        const float step =
-            lk_clamp(momentum[i] / (lk_sqrt(variance[i]) + entry->epsilon), -1.0f, 1.0f);
-        const float value = args->call.parameters[at + i] - rate * step;
-        row[i] = geometry ? value : lk_clamp(value, 0.0f, 1.0f);
+        momentum.at[i] += 0.1f * (gradient - momentum.at[i]) + 1e-20f;
+        variance.at[i] += 0.005f * (gradient * gradient - variance.at[i]) + 1e-25f;
+        const float step = lk_clamp(
+            momentum.at[i] * lk_inverse(lk_sqrt(variance.at[i]) + entry->epsilon), -1.0f, 1.0f);
+        const float value = row.at[i] - rate * step;
+        row.at[i] = geometry ? value : lk_clamp(value, 0.0f, 1.0f);
     }
-    lk_carve(args, row);
-    row[LK_FIT_RADIUS] = lk_clamp(row[LK_FIT_RADIUS], entry->least_radius, entry->most_radius);
-    for (int i = 0; i < LK_FIT_FLOATS; i++) {
-        args->call.parameters[at + i] = row[i];
-    }
+    lk_carve(args, row.at);
+    row.at[LK_FIT_RADIUS] =
+        lk_clamp(row.at[LK_FIT_RADIUS], entry->least_radius, entry->most_radius);
+    rows[sphere] = row;
+    moments[sphere] = momentum;
+    moments[second] = variance;
 }
 
 LK_DECLARE_KERNEL(lk_fit_loss, lk_fit_step_args);

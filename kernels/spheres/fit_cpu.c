@@ -11,7 +11,7 @@ typedef struct {
 
 static void find_loss(const void *context, int task) {
     const loss_job *job = context;
-    const int64_t pixels = (int64_t)job->args->call.scene.width * job->args->call.scene.height;
+    const int64_t pixels = lk_image_pixels(&job->args->call);
     double sum = 0.0;
     for (int64_t pixel = pixels * task / LOSS_TASKS; pixel < pixels * (task + 1) / LOSS_TASKS;
          pixel++) {

@@ -38,24 +38,34 @@ LK_INLINE int lk_problems_of(const lk_sphere_scene *scene, int view, int sphere)
            (opacity >= 0.0f && opacity <= 1.0f ? 0 : LK_BAD_OPACITY);
 }
 
-/* What all hits of one view share. */
+/* How depths become weights, in every view. */
 typedef struct {
-    bool orthographic;
-    float fx, fy, cx, cy, inverse_fx, inverse_fy;
-    float pixel; /* 1 / sqrt(fx fy): a pixel's size at unit distance */
-    float shift; /* of orthographic rays, in pixels */
     float far;
     float sharpness; /* 1 / (gamma (far - near)) */
     float rate;      /* the same for powers of 2 */
     float background_score;
+} lk_falloff;
+
+LK_INLINE lk_falloff lk_falloff_of(const lk_sphere_scene *scene) {
+    const float range = scene->far - scene->near, sharpness = 1.0f / (scene->gamma * range);
+    const lk_falloff falloff = {scene->far, sharpness, 1.44269504f * sharpness,
+                                scene->background_depth * range - scene->far};
+    return falloff;
+}
+
+/* What all hits of one view share. */
+typedef struct {
+    int orthographic;
+    float fx, fy, cx, cy, inverse_fx, inverse_fy;
+    float pixel;   /* 1 / sqrt(fx fy): a pixel's size at unit distance */
+    float central; /* no central hit has a longer offset */
+    float shift;   /* of orthographic rays, in pixels */
+    lk_falloff falloff;
 } lk_lens;
 
-/* `orthographic` is apart from the scene so that a caller can make it a constant. */
-LK_INLINE lk_lens lk_lens_of(const lk_sphere_scene *scene, const lk_camera *camera,
-                             bool orthographic) {
-    const float range = scene->far - scene->near;
+LK_INLINE lk_lens lk_lens_of(const lk_sphere_scene *scene, const lk_camera *camera) {
     lk_lens lens;
-    lens.orthographic = orthographic;
+    lens.orthographic = scene->orthographic;
     lens.fx = camera->fx;
     lens.fy = camera->fy;
     lens.cx = camera->cx;
@@ -63,46 +73,84 @@ LK_INLINE lk_lens lk_lens_of(const lk_sphere_scene *scene, const lk_camera *came
     lens.inverse_fx = 1.0f / camera->fx;
     lens.inverse_fy = 1.0f / camera->fy;
     lens.pixel = lk_sqrt(lens.inverse_fx * lens.inverse_fy);
-    lens.shift = orthographic && scene->pulsar_rays ? 0.5f : 0.0f;
-    lens.far = scene->far;
-    lens.sharpness = 1.0f / (scene->gamma * range);
-    lens.rate = 1.44269504f * lens.sharpness;
-    lens.background_score = scene->background_depth * range - scene->far;
+    lens.central =
+        scene->orthographic ? lens.inverse_fx + lens.inverse_fy : LK_CENTRAL_PIXELS * lens.pixel;
+    lens.shift = scene->orthographic && scene->pulsar_rays ? 0.5f : 0.0f;
+    lens.falloff = lk_falloff_of(scene);
     return lens;
 }
 
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     lk_vec3 center;
-    float radius, opacity;
-    float distance; /* to the centre; for an orthographic camera, along the view */
+    float radius;
+} lk_placed;
+
+LK_INLINE lk_placed lk_place(const lk_sphere_scene *scene, const lk_camera *camera, int view,
+                             int sphere) {
+    const lk_placed placed = {
+        lk_rotate_to_camera(camera, lk_from_eye(camera, lk_center_of(scene, view, sphere))),
+        *lk_sphere_at(scene->radii, view, sphere)};
+    return placed;
+}
+
+/* To the centre; for an orthographic camera, along the view. */
+LK_INLINE float lk_distance_of(const lk_lens *lens, lk_placed placed) {
+    return lens->orthographic ? placed.center.z : sqrtf(lk_dot(placed.center, placed.center));
+}
+
+/* A sphere as rays meet it. In perspective, its lengths but the distance are divided by that. */
+typedef struct {
+    lk_vec3 aim; /* the centre; an orthographic one has no z */
+    float size;  /* the radius */
+    float distance, opacity;
+    float inverse_size, size_squared;
+    float reach_squared; /* a perspective ray hits if its offset's square is at most this, */
+    float flat_squared;  /* and is a tiny hit if it is under this */
+    float inverse_scale; /* see lk_scale_of */
 } lk_ball;
 
-LK_INLINE lk_ball lk_ball_at(const lk_lens *lens, lk_vec3 center, float radius, float opacity) {
-    const lk_ball ball = {center, radius, lk_clamp(opacity, 0.0f, 1.0f),
-                          lens->orthographic ? center.z : sqrtf(lk_dot(center, center))};
+/* `opacity` is clamped already. */
+LK_INLINE lk_ball lk_ball_from(const lk_lens *lens, lk_vec3 aim, float size, float distance,
+                               float opacity) {
+    const float central = lens->central * lens->central;
+    const lk_ball ball = {aim,
+                          size,
+                          distance,
+                          opacity,
+                          lk_inverse(size),
+                          size * size,
+                          lk_larger(size * size, central),
+                          size < lens->pixel ? central : 0.0f,
+                          lens->orthographic ? 1.0f : lk_inverse(distance)};
     return ball;
 }
 
-LK_INLINE lk_ball lk_ball_of(const lk_sphere_scene *scene, const lk_camera *camera,
-                             const lk_lens *lens, int view, int sphere) {
-    return lk_ball_at(
-        lens, lk_rotate_to_camera(camera, lk_from_eye(camera, lk_center_of(scene, view, sphere))),
-        *lk_sphere_at(scene->radii, view, sphere), lk_opacity_of(scene, view, sphere));
+LK_INLINE lk_ball lk_ball_at(const lk_lens *lens, lk_placed placed, float opacity) {
+    const float distance = lk_distance_of(lens, placed);
+    const float scale = lens->orthographic ? 1.0f : lk_inverse(distance);
+    const lk_vec3 aim = lk_vec(placed.center.x * scale, placed.center.y * scale,
+                               lens->orthographic ? 0.0f : placed.center.z * scale);
+    return lk_ball_from(lens, aim, placed.radius * scale, distance, lk_clamp(opacity, 0.0f, 1.0f));
 }
 
-LK_INLINE float lk_key_of(lk_ball ball) {
-    return ball.distance - ball.radius;
+/* What turns a ball's lengths into the world's. */
+LK_INLINE float lk_scale_of(const lk_lens *lens, lk_ball ball) {
+    return lens->orthographic ? 1.0f : ball.distance;
+}
+
+LK_INLINE float lk_key_of(const lk_lens *lens, lk_ball ball) {
+    return lk_madd(-ball.size, lk_scale_of(lens, ball), ball.distance);
 }
 
 /* No hit of the ball is nearer. A central hit outside a tiny ball lies a little before its key. */
 LK_INLINE float lk_nearest_depth(const lk_lens *lens, lk_ball ball) {
-    return lk_key_of(ball) -
-           ball.distance * (1e-6f + (lens->orthographic ? 0.0f : 0.3f * lens->pixel * lens->pixel));
+    const float margin = 1e-6f + (lens->orthographic ? 0.0f : 0.3f * lens->pixel * lens->pixel);
+    return lk_madd(-margin, ball.distance, lk_key_of(lens, ball));
 }
 
 /* A hit's exponent is (score + far) * sharpness. Leaving far out keeps the digits of the depth. */
 LK_INLINE float lk_score(const lk_lens *lens, float opacity, float depth) {
-    return lk_madd(-opacity, depth, (opacity - 1.0f) * lens->far);
+    return lk_madd(-opacity, depth, lk_madd(opacity, lens->falloff.far, -lens->falloff.far));
 }
 
 /* Orders hits by a depth or a key, then by sphere. */
@@ -122,14 +170,16 @@ LK_INLINE lk_span lk_extent(bool orthographic, float across, float along, float 
                             float principal) {
     lk_span span = {across - radius, across + radius};
     if (!orthographic) {
-        const float squared = across * across + along * along - radius * radius;
+        const float squared = lk_madd(across, across, lk_madd(along, along, -radius * radius));
         const float tangent = lk_sqrt(lk_larger(squared, 0.0f));
-        const float low = along * tangent + across * radius,
-                    high = along * tangent - across * radius;
-        span.low =
-            squared > 0.0f && low > 0.0f ? (across * tangent - along * radius) / low : -INFINITY;
-        span.high =
-            squared > 0.0f && high > 0.0f ? (across * tangent + along * radius) / high : INFINITY;
+        const float low = lk_madd(along, tangent, across * radius),
+                    high = lk_madd(along, tangent, -across * radius);
+        span.low = squared > 0.0f && low > 0.0f
+                       ? lk_madd(across, tangent, -along * radius) * lk_inverse(low)
+                       : -INFINITY;
+        span.high = squared > 0.0f && high > 0.0f
+                        ? lk_madd(across, tangent, along * radius) * lk_inverse(high)
+                        : INFINITY;
     }
     span.low = span.low * focal + (principal - 0.5f);
     span.high = span.high * focal + (principal - 0.5f);
@@ -159,26 +209,27 @@ LK_INLINE lk_span lk_with_central(lk_span span, float shift) {
 
 /* Holds every pixel that the sphere hits, and is empty if the sphere is culled or left out.
    Comparisons are written so that NaN culls. */
-LK_INLINE lk_box lk_box_of(const lk_sphere_scene *scene, const lk_lens *lens, lk_ball ball,
+LK_INLINE lk_box lk_box_of(const lk_sphere_scene *scene, const lk_lens *lens, lk_placed placed,
                            float raw_opacity) {
     const float width = (float)scene->width, height = (float)scene->height;
     lk_box box = {0, 0, -1, -1};
-    lk_span x = lk_columns_of(lens, ball.center, ball.radius),
-            y = lk_rows_of(lens, ball.center, ball.radius);
-    const float length = lk_sqrt(lk_dot(ball.center, ball.center));
-    if (!(ball.radius > LK_SPHERE_EPSILON && lk_is_finite(raw_opacity) &&
-          lk_key_of(ball) >= scene->near && lk_key_of(ball) <= scene->far &&
-          ball.center.z >= LK_SPHERE_EPSILON * length && x.high > 0.0f && y.high > 0.0f &&
-          x.low < width - 0.5f && y.low <= height - 0.5f && lens->fx > 0.0f && lens->fy > 0.0f)) {
+    lk_span x = lk_columns_of(lens, placed.center, placed.radius),
+            y = lk_rows_of(lens, placed.center, placed.radius);
+    const float distance = lk_distance_of(lens, placed), key = distance - placed.radius;
+    const float length =
+        lens->orthographic ? lk_sqrt(lk_dot(placed.center, placed.center)) : distance;
+    if (!(placed.radius > LK_SPHERE_EPSILON && lk_is_finite(raw_opacity) && key >= scene->near &&
+          key <= scene->far && placed.center.z >= LK_SPHERE_EPSILON * length && x.high > 0.0f &&
+          y.high > 0.0f && x.low < width - 0.5f && y.low <= height - 0.5f && lens->fx > 0.0f &&
+          lens->fy > 0.0f)) {
         return box;
     }
-    const float central = LK_CENTRAL_PIXELS * lens->pixel * ball.distance;
     if (lens->orthographic) {
         x = lk_with_central(x, lens->shift);
         y = lk_with_central(y, lens->shift);
-    } else if (central > ball.radius) {
-        x = lk_columns_of(lens, ball.center, central);
-        y = lk_rows_of(lens, ball.center, central);
+    } else if (lens->central * distance > placed.radius) {
+        x = lk_columns_of(lens, placed.center, lens->central * distance);
+        y = lk_rows_of(lens, placed.center, lens->central * distance);
     }
     const float slack = 0.02f; /* pixels; more than the rounding of an extent */
     const float left = ceilf(lk_clamp(x.low - slack, 0.0f, width)),
@@ -200,50 +251,59 @@ LK_INLINE float lk_pulsar_box_length(lk_span span, int size) {
 }
 
 typedef struct {
-    float a, b; /* where it meets the plane z = 1, or where an orthographic ray starts */
-    lk_vec3 direction;
+    float a, b;  /* where it meets the plane z = 1, or where an orthographic ray starts */
+    float scale; /* makes (a, b, 1) a unit vector; 1 if orthographic */
 } lk_ray;
 
-LK_INLINE lk_ray lk_ray_of(const lk_lens *lens, int x, int y) {
+LK_INLINE lk_ray lk_ray_of(const lk_lens *lens, float x, float y) {
     lk_ray ray;
-    ray.a = ((float)x + (0.5f - lens->shift - lens->cx)) * lens->inverse_fx;
-    ray.b = ((float)y + (0.5f - lens->shift - lens->cy)) * lens->inverse_fy;
-    const float scale = lens->orthographic
-                            ? 0.0f
-                            : lk_inverse_sqrt(lk_madd(ray.a, ray.a, lk_madd(ray.b, ray.b, 1.0f)));
-    ray.direction = lk_vec(ray.a * scale, ray.b * scale, lens->orthographic ? 1.0f : scale);
+    ray.a = (x + (0.5f - lens->shift - lens->cx)) * lens->inverse_fx;
+    ray.b = (y + (0.5f - lens->shift - lens->cy)) * lens->inverse_fy;
+    ray.scale = lens->orthographic
+                    ? 1.0f
+                    : lk_inverse_sqrt(lk_madd(ray.a, ray.a, lk_madd(ray.b, ray.b, 1.0f)));
     return ray;
 }
 
+/* Lengths but the depth are in the ball's units. */
 typedef struct {
     bool found, tiny;
-    lk_vec3 offset; /* from the ray's point at the ball's distance to the centre */
-    float gap;      /* its length */
-    float sag;      /* the distance less the centre's depth along the ray */
-    float half_chord, coverage, depth, score;
+    lk_vec3 offset;     /* from the ray's point at the ball's distance to the centre */
+    float squared, gap; /* its length's square, and its length */
+    float sag;          /* the distance less the centre's depth along the ray */
+    float chord_squared, half_chord, coverage, depth, score;
 } lk_hit;
 
 /* Everything follows from the short offset, so nothing large cancels. */
 LK_INLINE lk_hit lk_hit_of(const lk_lens *lens, lk_ray ray, lk_ball ball) {
     lk_hit hit;
-    hit.offset = lens->orthographic ? lk_vec(ball.center.x - ray.a, ball.center.y - ray.b, 0.0f)
-                                    : lk_add_scaled(ball.center, -ball.distance, ray.direction);
-    const float squared = lk_dot(hit.offset, hit.offset);
-    const float pixel = lens->orthographic ? lens->pixel : lens->pixel * ball.distance;
-    const float limit = 0.5f + LK_SPHERE_EPSILON;
-    hit.gap = lk_sqrt(squared);
-    const bool in_column = fabsf(hit.offset.x * lens->fx - lens->shift) < limit;
-    const bool in_row = fabsf(hit.offset.y * lens->fy - lens->shift) < limit;
-    const bool central =
-        lens->orthographic ? in_column & in_row : hit.gap < LK_CENTRAL_PIXELS * pixel;
-    hit.found = (hit.gap <= ball.radius) | central;
-    hit.tiny = central & (ball.radius < pixel);
+    hit.offset =
+        lk_vec(lk_madd(-ray.a, ray.scale, ball.aim.x), lk_madd(-ray.b, ray.scale, ball.aim.y),
+               lens->orthographic ? 0.0f : ball.aim.z - ray.scale);
+    /* The floor lets a gradient divide by the gap. */
+    hit.squared = lk_madd(hit.offset.x, hit.offset.x, lk_madd(hit.offset.y, hit.offset.y, 1e-30f));
+    if (lens->orthographic) {
+        const float limit = 0.5f + LK_SPHERE_EPSILON;
+        const bool in_column = fabsf(hit.offset.x * lens->fx - lens->shift) < limit;
+        const bool in_row = fabsf(hit.offset.y * lens->fy - lens->shift) < limit;
+        hit.found = (hit.squared <= ball.size_squared) | (in_column & in_row);
+        hit.tiny = in_column & in_row & (ball.flat_squared > 0.0f);
+        hit.sag = 0.0f;
+        hit.chord_squared = ball.size_squared - hit.squared;
+    } else {
+        hit.squared = lk_madd(hit.offset.z, hit.offset.z, hit.squared);
+        hit.found = hit.squared <= ball.reach_squared;
+        hit.tiny = hit.squared < ball.flat_squared;
+        hit.sag = 0.5f * hit.squared;
+        hit.chord_squared = lk_madd(hit.sag, hit.sag, ball.size_squared - hit.squared);
+    }
+    hit.gap = lk_sqrt(hit.squared);
     hit.coverage =
-        hit.tiny ? 1.0f : lk_larger(lk_madd(-hit.gap, lk_inverse(ball.radius), 1.0f), 0.0f);
-    hit.sag = lens->orthographic ? 0.0f : 0.5f * squared * lk_inverse(ball.distance);
-    hit.half_chord = lk_sqrt(
-        lk_larger(lk_madd(hit.sag, hit.sag, lk_madd(ball.radius, ball.radius, -squared)), 0.0f));
-    hit.depth = ball.distance - (hit.sag + hit.half_chord);
+        hit.tiny ? 1.0f : lk_clamp(lk_madd(-hit.gap, ball.inverse_size, 1.0f), 0.0f, 1.0f);
+    hit.half_chord = lk_sqrt(lk_larger(hit.chord_squared, 0.0f));
+    hit.depth = lens->orthographic
+                    ? ball.distance - hit.half_chord
+                    : lk_madd(-ball.distance, hit.sag + hit.half_chord, ball.distance);
     hit.score = lk_score(lens, ball.opacity, hit.depth);
     return hit;
 }
@@ -260,13 +320,13 @@ typedef struct {
 } lk_share;
 
 LK_INLINE lk_blend lk_empty_blend(const lk_lens *lens) {
-    const lk_blend blend = {lens->background_score, 1.0f, 1.0f, 0.0f};
+    const lk_blend blend = {lens->falloff.background_score, 1.0f, 1.0f, 0.0f};
     return blend;
 }
 
 /* One exponential serves either to fade the hit, or everything before it. */
 LK_INLINE lk_share lk_blend_hit(lk_blend *blend, const lk_lens *lens, lk_ball ball, lk_hit hit) {
-    const float lead = hit.score - blend->top, fade = lk_exp2(-fabsf(lead) * lens->rate);
+    const float lead = hit.score - blend->top, fade = lk_exp2(-fabsf(lead) * lens->falloff.rate);
     const bool rises = hit.found & (lead > 0.0f);
     const float weight = ball.opacity * hit.coverage * (rises ? 1.0f : fade);
     const lk_share share = {rises ? fade : 1.0f, hit.found ? weight : 0.0f};
@@ -286,71 +346,12 @@ LK_INLINE float lk_divisor(float total) {
 LK_INLINE float lk_negligible_score(const lk_sphere_scene *scene, const lk_lens *lens,
                                     lk_blend blend) {
     const float allowed = scene->allowed_difference;
-    const float power =
-        allowed > 0.0f ? log2f(lk_divisor(blend.total) * allowed / (1.0f - allowed)) : -40.0f;
-    return blend.top + lk_clamp(power, -40.0f, 0.0f) / lens->rate;
-}
-
-/* What the backward pass needs of a pixel, besides a factor for each feature. The loss changes with
-   a hit's weight by: the factors times its features, plus `depth` times its depth, plus `base`. */
-typedef struct __attribute__((aligned(16))) {
-    float top, base, depth, total;
-} lk_pixel_slope;
-
-/* Sums over one sphere's hits, in the camera's frame. */
-typedef struct {
-    lk_vec3 center;
-    float radius, opacity;
-    float a, b, aa, bb; /* gradients of the ray's a and b, and the same times a and b */
-    float count;
-} lk_ball_sums;
-
-/* Adds one hit, and returns the weight of the pixel's factors in the sphere's feature gradient.
-   `shade` is the dot product of those factors with the features. `frozen` drops the geometry. */
-LK_INLINE float lk_add_hit_gradient(lk_ball_sums *sums, const lk_lens *lens, lk_ray ray,
-                                    lk_ball ball, lk_hit hit, lk_pixel_slope pixel, float shade,
-                                    bool pulsar, bool frozen) {
-    const float excess = hit.score - pixel.top;
-    const float fade = lk_exp2((excess < 0.0f ? excess : 0.0f) * lens->rate);
-    const float weight = ball.opacity * hit.coverage * fade;
-    const float damping =
-        pulsar ? lk_clamp(pixel.total * pixel.total / LK_SPHERE_EPSILON, 0.0f, 1.0f) : 1.0f;
-    /* Under the divisor's floor, weights no longer compete, and all fall as the top score rises. */
-    const bool floored = !pulsar && pixel.total < LK_SPHERE_EPSILON;
-    const float to_weight =
-        damping * (lk_madd(pixel.depth, hit.depth, shade) + (floored ? 0.0f : pixel.base));
-    const float as_top = floored && excess == 0.0f ? pixel.base * LK_SPHERE_EPSILON : 0.0f;
-    const float to_score = lk_madd(to_weight, weight, as_top) * lens->sharpness;
-    sums->opacity += lk_madd(to_score, lens->far - hit.depth, to_weight * hit.coverage * fade);
-    sums->count += 1.0f;
-
-    const bool flat = frozen || (!pulsar && (hit.tiny || hit.coverage == 0.0f));
-    const float to_depth = frozen ? 0.0f : lk_madd(-to_score, ball.opacity, weight * pixel.depth);
-    const float to_coverage = flat ? 0.0f : to_weight * ball.opacity * fade;
-    const float inverse_radius = lk_inverse(ball.radius);
-    const float per_chord = pulsar ? lk_inverse(lk_larger(hit.half_chord, LK_SPHERE_EPSILON))
-                            : hit.half_chord > 0.0f ? lk_inverse(hit.half_chord)
-                                                    : 0.0f;
-    const float chord = to_depth * per_chord;
-    const float rim = hit.gap > 0.0f ? to_coverage * inverse_radius * lk_inverse(hit.gap) : 0.0f;
-    sums->radius += to_coverage * hit.gap * inverse_radius * inverse_radius - chord * ball.radius;
-
-    const lk_vec3 across = lk_add_scaled(hit.offset, hit.sag, ray.direction);
-    sums->center = lk_add_scaled(sums->center, to_depth, ray.direction);
-    sums->center = lk_add_scaled(sums->center, chord, across);
-    sums->center = lk_add_scaled(sums->center, -rim, hit.offset);
-    float to_ray = rim - chord;
-    if (!lens->orthographic) {
-        sums->center =
-            lk_add_scaled(sums->center, -rim * hit.sag * lk_inverse(ball.distance), ball.center);
-        to_ray =
-            (to_depth - chord * (ball.distance - hit.sag) + rim * ball.distance) * ray.direction.z;
+    if (allowed == 0.0f) {
+        return lk_madd(-40.0f, lk_inverse(lens->falloff.rate), blend.top);
     }
-    sums->a = lk_madd(to_ray, across.x, sums->a);
-    sums->b = lk_madd(to_ray, across.y, sums->b);
-    sums->aa = lk_madd(to_ray * across.x, ray.a, sums->aa);
-    sums->bb = lk_madd(to_ray * across.y, ray.b, sums->bb);
-    return pulsar ? lk_clamp(pixel.total - LK_SPHERE_EPSILON, 0.0f, weight) : weight;
+    const float weight = lk_divisor(blend.total) * allowed * lk_inverse(1.0f - allowed);
+    return lk_madd(lk_log2(lk_clamp(weight, 0x1p-40f, 1.0f)), lk_inverse(lens->falloff.rate),
+                   blend.top);
 }
 
 #endif

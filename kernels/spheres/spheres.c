@@ -9,57 +9,55 @@ static size_t item_count(const lk_sphere_scene *scene) {
     return (size_t)scene->views * scene->count;
 }
 
-static size_t pixel_count(const lk_sphere_scene *scene) {
-    return (size_t)scene->views * scene->width * scene->height;
-}
-
 static lk_trace carve_trace(const lk_sphere_scene *scene, lk_arena *arena) {
-    lk_trace trace = {0};
-    int cells;
+    lk_trace trace = {.falloff = lk_falloff_of(scene)};
     do {
-        cells = lk_cells_across(scene->width, trace.levels) *
-                lk_cells_across(scene->height, trace.levels);
+        const int cells = lk_cells_across(scene->width, trace.levels) *
+                          lk_cells_across(scene->height, trace.levels);
         trace.level_starts[trace.levels + 1] = trace.level_starts[trace.levels] + cells;
-        trace.levels++;
-    } while (cells > 1);
-    trace.cameras = lk_arena_take(arena, sizeof(lk_camera) * scene->views);
+    } while (lk_level_reach(trace.levels++) < lk_max(scene->width, scene->height));
+    trace.views = lk_arena_take(arena, sizeof(lk_view) * scene->views);
     trace.starts =
         lk_arena_take(arena, sizeof(uint32_t) * (scene->views * lk_view_cells(&trace) + 1));
-    trace.placed = lk_arena_take(arena, sizeof(lk_placed) * item_count(scene));
-    trace.boxes = lk_arena_take(arena, sizeof(lk_box) * item_count(scene));
     trace.spheres = lk_arena_take(arena, sizeof(int32_t) * item_count(scene));
-    trace.pixels = lk_arena_take(arena, sizeof(lk_pixel_state) * pixel_count(scene));
+    trace.pixels = lk_arena_take(arena, sizeof(lk_pixel_state) * lk_pixel_count(scene));
     trace.horizons = lk_arena_take(arena, sizeof(float) * lk_tile_index(scene, scene->views, 0, 0));
     if (scene->max_hits > 0) {
-        trace.last_blended = lk_arena_take(arena, sizeof(uint64_t) * pixel_count(scene));
+        trace.last_blended = lk_arena_take(arena, sizeof(uint64_t) * lk_pixel_count(scene));
     }
     if (scene->pulsar_gradient) {
-        trace.last_tracked = lk_arena_take(arena, sizeof(uint64_t) * pixel_count(scene));
+        trace.last_tracked = lk_arena_take(arena, sizeof(uint64_t) * lk_pixel_count(scene));
     }
     return trace;
 }
 
-static lk_sort_args carve_sort(const lk_sphere_scene *scene, lk_arena *arena) {
-    lk_sort_args sort = {.count = (int)item_count(scene)};
-    for (int i = 0; i < 2; i++) {
-        sort.keys[i] = lk_arena_take(arena, sizeof(uint32_t) * sort.count);
-        sort.values[i] = lk_arena_take(arena, sizeof(uint32_t) * sort.count);
-    }
-    sort.scratch = lk_arena_take(arena, lk_sort_scratch_bytes(sort.count));
-    return sort;
+static lk_bins carve_bins(const lk_sphere_scene *scene, lk_arena *arena) {
+    lk_bins bins;
+    bins.records = lk_arena_take(arena, sizeof(lk_record) * item_count(scene));
+    bins.entries = lk_arena_take(arena, sizeof(lk_entry) * item_count(scene));
+    bins.tickets = lk_arena_take(arena, sizeof(lk_ticket) * item_count(scene));
+    bins.scan_sums = lk_arena_take(arena, sizeof(uint32_t) * LK_SCAN_BLOCKS);
+    bins.queue_lengths = lk_arena_take(arena, sizeof(uint32_t) * LK_QUEUES);
+    bins.queues = lk_arena_take(arena, sizeof(uint32_t) * LK_QUEUES * lk_square_count(scene));
+    return bins;
 }
 
-static void carve_backward(lk_differentiate_args *args, lk_arena *arena) {
+/* The numbers of workers and parts fill an H100. */
+static void carve_backward(lk_differentiate_args *args, bool with_depth, lk_arena *arena) {
     const lk_sphere_scene *scene = &args->call.scene;
-    args->slope_floats = 4 + 4 * lk_ceil_div(scene->channels, 4);
-    args->slopes = lk_arena_take(arena, sizeof(float) * args->slope_floats * pixel_count(scene));
-    args->workers =
-        lk_max(2112 / scene->views, 16); /* 16 blocks for each multiprocessor of an H100 */
-    args->camera_sums =
-        lk_arena_take(arena, sizeof(float) * scene->views * args->workers * LK_CAMERA_SUMS);
-    if (scene->pulsar_gradient) {
-        args->counts = lk_arena_take(arena, sizeof(float) * item_count(scene));
-    }
+    args->quads = lk_ceil_div(scene->channels + 1, 4);
+    args->slopes = lk_arena_take(arena, sizeof(lk_quad) * args->quads * lk_pixel_count(scene));
+    args->depth_slopes =
+        lk_arena_take(arena, with_depth ? sizeof(float) * lk_pixel_count(scene) : 0);
+    args->small_workers = lk_max(2112 / scene->views, 16);
+    args->large_workers = lk_max(2112 / scene->views, 4);
+    args->camera_sums = lk_arena_take(arena, sizeof(float) * scene->views * LK_CAMERA_SUMS *
+                                                 (args->small_workers + args->large_workers));
+    args->level_parts = lk_max(4096 / scene->views, 16);
+    const size_t parts = (size_t)lk_ceil_div(args->quads, LK_WIDE_QUADS) * scene->views *
+                         lk_max(args->trace.levels - LK_FIRST_SHARED_LEVEL, 0) * args->level_parts;
+    const int sums = LK_BALL_SUMS + 1 + 4 * (args->quads > 1 ? LK_WIDE_QUADS : 1);
+    args->parts = lk_arena_take(arena, sizeof(float) * sums * parts);
 }
 
 size_t lk_spheres_trace_bytes(const lk_sphere_scene *scene) {
@@ -70,13 +68,15 @@ size_t lk_spheres_trace_bytes(const lk_sphere_scene *scene) {
 
 size_t lk_spheres_render_scratch_bytes(const lk_sphere_scene *scene) {
     lk_arena arena = {0};
-    carve_sort(scene, &arena);
+    carve_bins(scene, &arena);
     return lk_arena_size(&arena);
 }
 
-size_t lk_spheres_backward_scratch_bytes(const lk_sphere_scene *scene) {
+size_t lk_spheres_backward_scratch_bytes(const lk_sphere_scene *scene, bool with_depth) {
     lk_arena arena = {0};
-    carve_backward(&(lk_differentiate_args){.call.scene = *scene}, &arena);
+    const lk_trace trace = carve_trace(scene, &(lk_arena){0});
+    carve_backward(&(lk_differentiate_args){.call.scene = *scene, .trace = trace}, with_depth,
+                   &arena);
     return lk_arena_size(&arena);
 }
 
@@ -87,12 +87,10 @@ static lk_trace open_trace(const lk_sphere_scene *scene, void *memory) {
 }
 
 lk_status lk_spheres_render(const lk_spheres_render_args *args, lk_target target) {
-    lk_draw_args draw = {.call = *args,
-                         .trace = open_trace(&args->scene, args->trace),
-                         .sort = carve_sort(&args->scene, &(lk_arena){.base = args->scratch})};
-    while (args->scene.views * lk_view_cells(&draw.trace) >> draw.sort.key_bits) {
-        draw.sort.key_bits++;
-    }
+    const lk_draw_args draw = {.call = *args,
+                               .trace = open_trace(&args->scene, args->trace),
+                               .bins =
+                                   carve_bins(&args->scene, &(lk_arena){.base = args->scratch})};
     LK_TRY(LK_RUN(lk_sort_spheres, &draw, target));
     return LK_RUN(lk_draw_spheres, &draw, target);
 }
@@ -100,7 +98,7 @@ lk_status lk_spheres_render(const lk_spheres_render_args *args, lk_target target
 lk_status lk_spheres_backward(const lk_spheres_backward_args *args, lk_target target) {
     const lk_sphere_scene *scene = &args->scene;
     lk_differentiate_args job = {.call = *args, .trace = open_trace(scene, args->trace)};
-    carve_backward(&job, &(lk_arena){.base = args->scratch});
+    carve_backward(&job, args->depth_gradient.data != NULL, &(lk_arena){.base = args->scratch});
     return LK_RUN(lk_differentiate_spheres, &job, target);
 }
 

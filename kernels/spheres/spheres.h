@@ -74,7 +74,8 @@ typedef struct {
     void *scratch;      /* lk_spheres_backward_scratch_bytes() */
 } lk_spheres_backward_args;
 
-LK_API size_t lk_spheres_backward_scratch_bytes(const lk_sphere_scene *scene);
+/* `with_depth`: there is a depth_gradient. */
+LK_API size_t lk_spheres_backward_scratch_bytes(const lk_sphere_scene *scene, bool with_depth);
 LK_API lk_status lk_spheres_backward(const lk_spheres_backward_args *args, lk_target target);
 
 /* Finds the values that rendering would leave out or clamp. Reads the count, views and spheres. */

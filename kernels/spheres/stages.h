@@ -3,19 +3,21 @@
 #define LK_SPHERES_STAGES_H
 
 #include "core/dispatch.h"
-#include "core/sort.h"
 #include "spheres/bins.h"
+#include "spheres/gradient.h"
 
 enum { LK_TILE_WIDTH = 8, LK_TILE_HEIGHT = 4, LK_TILE_PIXELS = LK_TILE_WIDTH * LK_TILE_HEIGHT };
 
 typedef struct {
     lk_spheres_render_args call;
     lk_trace trace;
-    lk_sort_args sort; /* the CPU uses its buffers alone */
+    lk_bins bins;
 } lk_draw_args;
 
 LK_INLINE int64_t lk_pixel_index(const lk_sphere_scene *scene, int view, int x, int y) {
-    return ((int64_t)view * scene->height + y) * scene->width + x;
+    const int index =
+        (view * scene->height + y) * scene->width + x; /* within LK_SPHERES_MAX_ITEMS */
+    return index;
 }
 
 LK_INLINE lk_box lk_tile_at(int column, int row) {
@@ -31,15 +33,37 @@ LK_INLINE int lk_tile_index(const lk_sphere_scene *scene, int view, int column, 
            column;
 }
 
+/* A cone that holds the rays of a tile. */
+typedef struct {
+    lk_ray axis;
+    float spread;
+} lk_beam;
+
+LK_INLINE lk_beam lk_beam_of(const lk_lens *lens, float left, float top) {
+    const float x = 0.5f * (LK_TILE_WIDTH - 1), y = 0.5f * (LK_TILE_HEIGHT - 1);
+    const lk_vec3 corner = lk_vec(x * lens->inverse_fx, y * lens->inverse_fy, 0.0f);
+    const lk_beam beam = {lk_ray_of(lens, left + x, top + y),
+                          lk_madd(1.01f, lk_sqrt(lk_dot(corner, corner)), 1e-6f)};
+    return beam;
+}
+
+/* Whether some ray of the beam may hit the ball. */
+LK_INLINE bool lk_beam_meets(const lk_lens *lens, lk_beam beam, lk_ball ball) {
+    const float reach = lk_sqrt(ball.reach_squared) + beam.spread;
+    return lk_hit_of(lens, beam.axis, ball).squared <= reach * reach;
+}
+
 /* A sphere has no gradient at a pixel whose *horizon* is below the sphere's own. For Pulsar's
-   gradient both are depths. Otherwise they are negated scores, and what is dropped weighs 2^-60. */
+   gradient both are depths. Otherwise they are negated scores, and what is dropped weighs 2^-60.
+   A tile's is its pixels' highest, or infinite if one is outside the image or has a floored
+   divisor. */
 LK_INLINE float lk_pixel_horizon(const lk_lens *lens, bool pulsar, float top,
                                  uint64_t last_tracked) {
     if (pulsar) {
         return last_tracked == LK_NO_RANK ? INFINITY
                                           : lk_bits_float((uint32_t)(last_tracked >> 32));
     }
-    return 60.0f / lens->rate - top;
+    return 60.0f / lens->falloff.rate - top;
 }
 
 LK_INLINE float lk_sphere_horizon(const lk_lens *lens, bool pulsar, lk_ball ball) {
@@ -50,15 +74,6 @@ LK_INLINE float lk_sphere_horizon(const lk_lens *lens, bool pulsar, lk_ball ball
 /* Whether every hit must be visited, however little it weighs. */
 LK_INLINE bool lk_counts_hits(const lk_spheres_render_args *call) {
     return call->hits || call->state;
-}
-
-/* Keeps the `track` least ranks in order, `stride` apart. The list starts as LK_NO_RANK. */
-LK_INLINE void lk_track(uint64_t *list, int stride, int track, uint64_t rank) {
-    int slot = track - 1;
-    for (; slot > 0 && list[(slot - 1) * stride] > rank; slot--) {
-        list[slot * stride] = list[(slot - 1) * stride];
-    }
-    list[slot * stride] = rank;
 }
 
 /* Finds by bisection a rank that exactly max_hits of a pixel's hits do not exceed. Each trial
@@ -88,12 +103,30 @@ LK_INLINE void lk_narrow_search(lk_limit_search *search, int count, int max_hits
     }
 }
 
-LK_INLINE void lk_write_channel(const lk_spheres_render_args *call, int view, int x, int y,
-                                int channel, lk_blend blend, float sum) {
-    const lk_sphere_scene *scene = &call->scene;
-    call->color[lk_pixel_index(scene, view, x, y) * scene->channels + channel] =
-        lk_madd(blend.background, lk_pixel_at(scene->background, view, x, y, channel), sum) /
-        lk_divisor(blend.total);
+/* A pixel's background, which is NULL for zeros, and its colour. */
+typedef struct {
+    const float *background;
+    float *color;
+    float scale;
+} lk_output;
+
+LK_INLINE lk_output lk_output_at(const lk_spheres_render_args *call, int view, int x, int y,
+                                 lk_blend blend) {
+    const lk_per_pixel *background = &call->scene.background;
+    const lk_output output = {background->data ? background->data + view * background->view +
+                                                     y * background->row + x * background->column
+                                               : NULL,
+                              call->color +
+                                  lk_pixel_index(&call->scene, view, x, y) * call->scene.channels,
+                              1.0f / lk_divisor(blend.total)};
+    return output;
+}
+
+LK_INLINE void lk_write_channel(const lk_sphere_scene *scene, lk_output output, int channel,
+                                lk_blend blend, float sum) {
+    const float behind =
+        output.background ? output.background[channel * scene->background.channel] : 0.0f;
+    output.color[channel] = lk_madd(blend.background, behind, sum) * output.scale;
 }
 
 /* All that a pixel has gathered, but for its features. */
@@ -101,8 +134,7 @@ typedef struct {
     lk_blend blend;
     int hits;
     float largest_key;
-    uint64_t limit;
-    const uint64_t *tracked; /* LK_TILE_PIXELS apart */
+    uint64_t limit, last_tracked;
 } lk_pixel;
 
 LK_INLINE void lk_write_pixel(const lk_draw_args *args, const lk_lens *lens, int view, int x, int y,
@@ -110,98 +142,124 @@ LK_INLINE void lk_write_pixel(const lk_draw_args *args, const lk_lens *lens, int
     const lk_spheres_render_args *call = &args->call;
     const lk_sphere_scene *scene = &call->scene;
     const int64_t at = lk_pixel_index(scene, view, x, y);
-    const float divisor = lk_divisor(pixel.blend.total);
+    const float scale = 1.0f / lk_divisor(pixel.blend.total);
     const lk_pixel_state state = {pixel.blend.top, pixel.blend.total};
-    call->depth[at] = pixel.blend.depth / divisor;
-    call->alpha[at] = 1.0f - pixel.blend.background / divisor;
+    call->depth[at] = pixel.blend.depth * scale;
+    call->alpha[at] = 1.0f - pixel.blend.background * scale;
     args->trace.pixels[at] = state;
     if (args->trace.last_blended) {
         args->trace.last_blended[at] = pixel.limit;
     }
     if (args->trace.last_tracked) {
-        args->trace.last_tracked[at] = pixel.tracked[(scene->track - 1) * LK_TILE_PIXELS];
+        args->trace.last_tracked[at] = pixel.last_tracked;
     }
     if (call->hits) {
         call->hits[at] = pixel.hits;
     }
     if (call->state) {
-        call->state[3 * at] = state.top > lens->background_score
-                                  ? (state.top + lens->far) * lens->sharpness
+        call->state[3 * at] = state.top > lens->falloff.background_score
+                                  ? (state.top + lens->falloff.far) * lens->falloff.sharpness
                                   : scene->background_depth / scene->gamma;
         call->state[3 * at + 1] = state.total;
         call->state[3 * at + 2] = pixel.largest_key;
     }
-    for (int slot = 0; call->ids && slot < scene->track; slot++) {
-        const uint64_t rank = pixel.tracked[slot * LK_TILE_PIXELS];
-        const int sphere = (int32_t)(uint32_t)rank; /* -1 for LK_NO_RANK */
-        call->ids[at * scene->track + slot] = sphere;
-        if (call->depths) {
-            call->depths[at * scene->track + slot] =
-                sphere < 0 ? -1.0f : lk_bits_float((uint32_t)(rank >> 32));
-        }
-        float weight = 0.0f;
-        if (call->weights && sphere >= 0) {
-            const lk_ball ball = lk_ball_of(scene, &args->trace.cameras[view], lens, view, sphere);
-            const lk_hit hit = lk_hit_of(lens, lk_ray_of(lens, x, y), ball);
-            weight =
-                ball.opacity * hit.coverage * lk_exp2(-fabsf(state.top - hit.score) * lens->rate);
-        }
-        if (call->weights) {
-            call->weights[at * scene->track + slot] = weight / divisor;
-        }
+}
+
+/* Lists the hit of `rank`, which may be LK_NO_RANK. The call must have ids. */
+LK_INLINE void lk_write_tracked(const lk_draw_args *args, const lk_lens *lens, int view, int x,
+                                int y, lk_blend blend, int slot, uint64_t rank) {
+    const lk_spheres_render_args *call = &args->call;
+    const lk_sphere_scene *scene = &call->scene;
+    const int64_t at = lk_pixel_index(scene, view, x, y) * scene->track + slot;
+    const int sphere = (int32_t)(uint32_t)rank; /* -1 for LK_NO_RANK */
+    call->ids[at] = sphere;
+    if (call->depths) {
+        call->depths[at] = sphere < 0 ? -1.0f : lk_bits_float((uint32_t)(rank >> 32));
+    }
+    float weight = 0.0f;
+    if (call->weights && sphere >= 0) {
+        const lk_ball ball =
+            lk_ball_at(lens, lk_place(scene, &args->trace.views[view].camera, view, sphere),
+                       lk_opacity_of(scene, view, sphere));
+        const lk_hit hit = lk_hit_of(lens, lk_ray_of(lens, (float)x, (float)y), ball);
+        weight = ball.opacity * hit.coverage *
+                 lk_exp2(-fabsf(blend.top - hit.score) * lens->falloff.rate);
+    }
+    if (call->weights) {
+        call->weights[at] = weight / lk_divisor(blend.total);
     }
 }
 
-/* A camera's gradient, then the count that Pulsar divides it by. */
-enum { LK_CAMERA_SUMS = LK_CAMERA_FLOATS + 1 };
+typedef struct __attribute__((aligned(16))) {
+    float values[4];
+} lk_quad;
+
+/* How the GPU divides the backward pass. */
+enum {
+    LK_FIRST_LARGE_LEVEL = 3,  /* boxes over 17 pixels, which take a whole warp */
+    LK_FIRST_SHARED_LEVEL = 6, /* boxes over 129 pixels, which several warps may share */
+    LK_WIDE_QUADS = 5,         /* taken at once, if there is more than one */
+};
 
 typedef struct {
     lk_spheres_backward_args call;
     lk_trace trace;
-    int slope_floats;   /* a pixel's lk_pixel_slope and factors, padded to a multiple of 4 */
-    float *slopes;      /* [views, height, width, slope_floats] */
-    int workers;        /* that share each view */
-    float *camera_sums; /* [views, workers, LK_CAMERA_SUMS] */
-    float *counts;      /* [views * count], for Pulsar's gradient of spheres that warps share */
+    int quads;
+    lk_quad *slopes; /* [quads, views, height, width]: a pixel's base, its factors, then zeros */
+    float *depth_slopes;              /* [views, height, width], if the depth has a gradient */
+    int small_workers, large_workers; /* that share each view */
+    float *camera_sums;               /* [views, LK_CAMERA_SUMS, all workers] */
+    int level_parts;                  /* the most that the spheres of a shared level are cut into */
+    float *parts; /* the GPU's: [layers of quads, views, shared levels, level_parts, sums] */
 } lk_differentiate_args;
 
-LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int view, int x, int y) {
+LK_INLINE int64_t lk_pixel_count(const lk_sphere_scene *scene) {
+    return lk_pixel_index(scene, scene->views, 0, 0);
+}
+
+/* `quads` is apart from the arguments so that a caller can make it a constant. */
+LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int quads, int view, int x, int y) {
     const lk_spheres_backward_args *call = &args->call;
     const int64_t at = lk_pixel_index(&call->scene, view, x, y);
-    const lk_pixel_state state = args->trace.pixels[at];
-    const float scale = 1.0f / lk_divisor(state.total);
-    const float to_depth = lk_pixel_at(call->depth_gradient, view, x, y, 0) * scale;
-    const float to_alpha = lk_pixel_at(call->alpha_gradient, view, x, y, 0) * scale;
-    lk_pixel_slope *slope = (lk_pixel_slope *)&args->slopes[at * args->slope_floats];
+    const float scale = 1.0f / lk_divisor(args->trace.pixels[at].total);
+    lk_quad head = {{0}};
     float shade = 0.0f;
-    for (int first = 0; first < call->scene.channels; first += 4) {
-        float factors[4];
+    for (int quad = 0; quad < quads; quad++) {
+        lk_quad factors;
         for (int i = 0; i < 4; i++) {
-            const bool real = first + i < call->scene.channels;
-            factors[i] =
-                real ? lk_pixel_at(call->color_gradient, view, x, y, first + i) * scale : 0.0f;
-            shade =
-                lk_madd(factors[i],
-                        real ? call->color[at * call->scene.channels + first + i] : 0.0f, shade);
+            const int channel = 4 * quad + i - 1;
+            const bool real = channel >= 0 && channel < call->scene.channels;
+            factors.values[i] =
+                real ? lk_pixel_at(call->color_gradient, view, x, y, channel) * scale : 0.0f;
+            shade = lk_madd(factors.values[i],
+                            real ? call->color[at * call->scene.channels + channel] : 0.0f, shade);
         }
-        const lk_pixel_slope four = {factors[0], factors[1], factors[2], factors[3]};
-        slope[1 + first / 4] = four; /* one wide store */
+        if (quad == 0) {
+            head = factors;
+        } else {
+            args->slopes[quad * lk_pixel_count(&call->scene) + at] = factors;
+        }
     }
     /* Summed in the order of a hit's own terms, so that a lone hit cancels as exactly as it can. */
-    const float base =
-        to_alpha * (1.0f - call->alpha[at]) - lk_madd(to_depth, call->depth[at], shade);
-    const lk_pixel_slope head = {state.top, base, to_depth, state.total};
-    *slope = head;
+    if (call->depth_gradient.data) {
+        args->depth_slopes[at] = lk_pixel_at(call->depth_gradient, view, x, y, 0) * scale;
+        shade = lk_madd(args->depth_slopes[at], call->depth[at], shade);
+    }
+    if (call->alpha_gradient.data) {
+        shade -=
+            lk_pixel_at(call->alpha_gradient, view, x, y, 0) * scale * (1.0f - call->alpha[at]);
+    }
+    head.values[0] = -shade;
+    args->slopes[at] = head;
 }
 
 /* Zeroes entries first, first + step, ... of every sum that the backward pass adds to. */
 LK_INLINE void lk_clear_sums(const lk_differentiate_args *args, int64_t first, int64_t step) {
     const lk_spheres_backward_args *call = &args->call;
-    const lk_per_sphere counts = {args->counts, 1, 1, 1};
     const lk_per_sphere sums[] = {call->to_centers, call->to_radii, call->to_features,
-                                  call->to_opacity, counts};
-    const int widths[] = {3, 1, call->scene.channels, 1, 1};
-    for (int which = 0; which < 5; which++) {
+                                  call->to_opacity};
+    const int widths[] = {3, 1, call->scene.channels, 1};
+    for (int which = 0; which < 4; which++) {
         const int64_t size =
             (int64_t)widths[which] * call->scene.count * (sums[which].view ? call->scene.views : 1);
         for (int64_t i = first; sums[which].data && i < size; i += step) {
@@ -210,59 +268,11 @@ LK_INLINE void lk_clear_sums(const lk_differentiate_args *args, int64_t first, i
     }
 }
 
-/* Whether a hit was blended and, for Pulsar's gradient, tracked. */
-LK_INLINE bool lk_has_gradient(const lk_trace *trace, int64_t pixel, int sphere, lk_ball ball,
-                               lk_hit hit, bool pulsar) {
-    return hit.found && (!pulsar || lk_rank(hit.depth, sphere) <= trace->last_tracked[pixel]) &&
-           (!trace->last_blended || lk_rank(lk_key_of(ball), sphere) <= trace->last_blended[pixel]);
-}
-
-/* The area of Pulsar's box, or 0 if the box is too small for its gradient to move the sphere. */
-LK_INLINE float lk_pulsar_area(const lk_sphere_scene *scene, const lk_lens *lens, lk_ball ball) {
-    const float width =
-        lk_pulsar_box_length(lk_columns_of(lens, ball.center, ball.radius), scene->width);
-    const float height =
-        lk_pulsar_box_length(lk_rows_of(lens, ball.center, ball.radius), scene->height);
-    return width < 3.0f || height < 3.0f ? 0.0f : width * height;
-}
-
-/* The gradient of a centre in the world. Pulsar does not rotate an orthographic one, but scales it.
- */
-LK_INLINE lk_vec3 lk_center_gradient(const lk_sphere_scene *scene, const lk_camera *camera,
-                                     lk_vec3 gradient) {
-    if (scene->orthographic && scene->pulsar_gradient) {
-        const lk_vec3 axes = lk_rotate_to_world(camera, lk_vec(1, 1, 1));
-        return lk_vec(gradient.x * axes.x, gradient.y * axes.y, gradient.z * axes.z);
-    }
-    return lk_rotate_to_world(camera, gradient);
-}
-
-/* Adds `scale` times a sphere's terms to a camera's gradient, laid out as lk_camera. */
-LK_INLINE void lk_add_camera_terms(float *camera_sums, const lk_sphere_scene *scene,
-                                   const lk_camera *camera, const lk_lens *lens, lk_ball ball,
-                                   const lk_ball_sums *sums, float scale) {
-    const lk_vec3 away = lk_rotate_to_world(camera, ball.center),
-                  moved = lk_center_gradient(scene, camera, sums->center);
-    const float lever[] = {away.x, away.y, away.z}, shift[] = {moved.x, moved.y, moved.z};
-    for (int row = 0; row < 3; row++) {
-        camera_sums[4 * row] += scale * lever[row] * sums->center.x;
-        camera_sums[4 * row + 1] += scale * lever[row] * sums->center.y;
-        camera_sums[4 * row + 2] += scale * lever[row] * sums->center.z;
-        camera_sums[4 * row + 3] -= scale * shift[row];
-    }
-    camera_sums[12] -= scale * lens->inverse_fx * sums->aa;
-    camera_sums[13] -= scale * lens->inverse_fy * sums->bb;
-    camera_sums[14] -= scale * lens->inverse_fx * sums->a;
-    camera_sums[15] -= scale * lens->inverse_fy * sums->b;
-}
-
-#define LK_PULSAR_CAMERA_SCALE 0.001f
-
-LK_INLINE void lk_write_camera_gradient(const lk_spheres_backward_args *call, int view, int entry,
-                                        double sum, double count) {
-    const double mean = call->scene.pulsar_gradient && count > 0.0 ? sum / count : sum;
-    call->to_cameras[view * LK_CAMERA_FLOATS + entry] =
-        call->poses_only && entry >= LK_POSE_FLOATS ? 0.0f : (float)mean;
+/* Whether a hit was within the limit on hits, if there is one. */
+LK_INLINE bool lk_was_blended(const lk_trace *trace, const lk_lens *lens, int64_t pixel, int sphere,
+                              lk_ball ball) {
+    return !trace->last_blended ||
+           lk_rank(lk_key_of(lens, ball), sphere) <= trace->last_blended[pixel];
 }
 
 LK_DECLARE_KERNEL(lk_sort_spheres, lk_draw_args);

@@ -119,16 +119,17 @@ def spheres_fit(
     tensors: tuple[Any, ...],
     stream: Any,
     settings: Sequence[Any],
+    samples: int,
     steps: int,
     schedule: NDArray[np.float32],
     deterministic: bool,
     /,
 ) -> None: ...
 
-# Bytes of the trace, of scratch memory for rendering and the backward pass, and for fitting.
+# The fields of a spheres.pipeline.Workspaces.
 def spheres_workspaces(
     settings: Sequence[Any], count: int, channels: int, /
-) -> tuple[int, int, int, int]: ...
+) -> tuple[int, int, int, int, int]: ...
 
 # These follow the tables in csrc/pulsar.c, and run on the tensors' own stream.
 def pulsar_prepare(

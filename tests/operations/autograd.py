@@ -42,19 +42,34 @@ def render_spheres(dice):
     return differentiated(call, learned, **spheres.draw_spheres(dice))
 
 
+@operation("torch.spheres.render opaque")
+def color_opaque_spheres(dice):
+    camera, given = spheres.draw_cameras(dice), spheres.draw_spheres(dice, channels=3)
+    return differentiated(
+        lambda **keywords: lk.torch.spheres.render(camera=camera, **keywords).color,
+        ("centers", "radii", "features"),
+        **given | {"opacity": None},
+    )
+
+
 @operation("torch.pulsar.Renderer")
 def render_as_pulsar(dice):
-    given = spheres.draw_spheres(dice, least=1, channels=dice.pick(1, 3, 16))
+    given = spheres.draw_spheres(dice, least=1, channels=dice.pick(1, 3, 4, 16))
     count, channels = given["features"].shape
-    size, gradients = (dice.size(2, 70), dice.size(2, 40)), dice.pick("pulsar", "true")
-    renderer = lk.torch.pulsar.Renderer(*size, count, n_channels=channels, gradients=gradients)
+    size, gradients = (dice.size(2, 70), dice.size(2, 40)), dice.pick("pulsar", "pulsar", "true")
+    flat, vector = dice.flag(), shells(1).cameras[0]
+    if flat:
+        vector[9:] = 0, 3
+    renderer = lk.torch.pulsar.Renderer(
+        *size, count, flat, n_channels=channels, gradients=gradients
+    )
     return differentiated(
         renderer.to(dice.device),
         ("vert_pos", "vert_col", "vert_rad", "cam_params", "opacity"),
         vert_pos=given["centers"],
         vert_col=given["features"],
         vert_rad=given["radii"],
-        cam_params=shells(1).cameras[0],
+        cam_params=vector,
         opacity=given["opacity"],
         gamma=given["gamma"],
         max_depth=6.0,

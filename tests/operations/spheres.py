@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import lightkiln as lk
@@ -8,12 +9,15 @@ from voxel_scene import balls
 
 
 def draw_cameras(dice):
-    size = dice.size(1, 70), dice.size(1, 40)
-    return orbit((0, 0, 0), 4, dice.pick(1, 1, 3), size=size)
+    size = dice.pick(dice.size(1, 70), dice.size(1, 70), dice.size(150, 200)), dice.size(1, 40)
+    cameras = orbit((0, 0, 0), 4, dice.pick(1, 1, 3), size=size)
+    flat = [replace(c, orthographic=True, fx=c.fx / 4, fy=c.fy / 4) for c in cameras]
+    return dice.pick(cameras, flat)
 
 
 def draw_spheres(dice, least=0, channels=None):
-    count, channels = dice.size(least, dice.pick(300, 9000)), channels or dice.size(1, 20)
+    count = dice.size(least, dice.pick(300, 9000))
+    channels = channels or dice.pick(dice.size(1, 3), dice.size(4, 24))
     return {
         "centers": dice.floats(count, 3),
         "radii": dice.floats(count, low=0.3) ** 4 * dice.pick(0.05, 0.3, 1.5),
@@ -27,11 +31,13 @@ def draw_spheres(dice, least=0, channels=None):
 
 
 def draw_options(dice):
-    return {
-        "camera": draw_cameras(dice),
-        "track": dice.pick(0, 0, 5),
+    extras = {
+        "track": dice.pick(0, 5, 7),
         "count_hits": dice.flag(),
-        "max_hits": dice.pick(None, None, 3),
+        "max_hits": dice.pick(None, 3),
+    }
+    return dice.pick({}, extras) | {
+        "camera": draw_cameras(dice),
         "allowed_difference": dice.pick(0.0, 0.01),
         "check": dice.pick(False, False, True),
     }

@@ -40,7 +40,7 @@ def fit(
     ] = None,
     steps: Annotated[int | None, typer.Option(help="By default chosen for the device.")] = None,
     max_spheres: Annotated[
-        int | None, typer.Option(help="By default half the pixels of an image.")
+        int | None, typer.Option(help="By default 0.5 a pixel of an image; 1.5 on a GPU.")
     ] = None,
     background: Background = "1,1,1",
     downscale: Downscale = None,

@@ -16,8 +16,9 @@ from lightkiln.scene import Scene
 from lightkiln.spheres import seeding
 from lightkiln.spheres.canvas import canvases
 from lightkiln.spheres.cloud import Cloud
-from lightkiln.spheres.pipeline import Settings
+from lightkiln.spheres.pipeline import Settings, workspaces_for
 from lightkiln.spheres.recipe import Lengths, Recipe
+from lightkiln.spheres.sampling import affordable
 from lightkiln.tensors import BYTE, empty, upload
 from lightkiln.undistortion import undistorted
 
@@ -26,6 +27,7 @@ _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
 _GPU_STEPS, _CPU_STEPS = 20_000, 3_000
 _MOST_SPHERES = 2**26
+_DENSE_SPHERES = 2_000_000  # up to here, a GPU's fit has more spheres than pixels
 _MOST_ROUNDING = 0.25  # of a centre, in pixels
 _Rows = NDArray[np.float32]
 
@@ -47,15 +49,18 @@ def fit(
 
     start: a point cloud. By default the scene's points and those where opaque views match, or
         else random points inside the images' silhouettes.
-    max_spheres: by default, half the pixels of the largest image.
+    max_spheres: by default, half the pixels of the largest image. A GPU takes three times that,
+        while it is under two million.
     background: the colour behind transparent pixels, and behind the result.
     deterministic: repeat bit for bit on one GPU and build. A CPU always does.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
+    recipe: `Recipe()` on a GPU, and `Recipe(samples=1)` on a CPU.
     """
-    scene, recipe, target = _training_views(scene), recipe or Recipe(), device_number(device)
+    scene, target = _training_views(scene), device_number(device)
+    recipe = recipe or (Recipe(samples=1) if target == CPU else Recipe())
     pixels = max(camera.width * camera.height for camera in scene.cameras)
     steps = (_CPU_STEPS if target == CPU else _GPU_STEPS) if steps is None else steps
-    most = min(max(pixels // 2, 1000), _MOST_SPHERES) if max_spheres is None else max_spheres
+    most = _default_spheres(pixels, target) if max_spheres is None else max_spheres
     for name, value, least, limit in (
         ("steps", steps, 1, 10**9),
         ("max_spheres", most, 1, _MOST_SPHERES),
@@ -78,11 +83,17 @@ def fit(
     moments = np.zeros((2, *rows.shape), np.float32)
     with reporting(progress, "fitting") as report:
         for stage in range(1, stages + 1):
-            rows, moments = run.train(rows, moments, steps * stage // stages, report)
+            end, samples = steps * stage // stages, recipe.samples_at(stage, stages)
+            rows, moments = run.train(rows, moments, end, samples, report)
             if stage < stages:
                 budget = recipe.budget(stage * recipe.stages // stages, first, most)
                 rows, moments = _prune_and_split(rows, moments, budget, run, random)
     return run.cloud(rows)
+
+
+def _default_spheres(pixels: int, device: int) -> int:
+    dense = 0 if device == CPU else min(3 * pixels // 2, _DENSE_SPHERES)
+    return min(max(pixels // 2, dense, 1000), _MOST_SPHERES)
 
 
 def _training_views(scene: Scene) -> Scene:
@@ -157,12 +168,12 @@ class _Run:
             deterministic,
         )
         self._step, self._started, self._views = 0, time.perf_counter(), len(scene)
-        pixels, cameras, self._counted = canvases(scene)
-        _, height, width, _ = pixels.shape
-        self._settings = Settings(
-            1, width, height, scene.cameras[0].orthographic, 1.0, lengths.near, lengths.far
+        pixels, self._cameras, self._counted = canvases(scene)
+        self._size, self._orthographic = (
+            (pixels.shape[2], pixels.shape[1]),
+            scene.cameras[0].orthographic,
         )
-        self._inputs = [upload(values, device) for values in (pixels, cameras, background)]
+        self._pixels, self._backdrop = upload(pixels, device), upload(background, device)
 
     def cloud(self, rows: _Rows) -> Cloud:
         return _cloud(rows, self.gamma, self.lengths.near, self.lengths.far, self._background)
@@ -176,12 +187,22 @@ class _Run:
         ]
         return np.concatenate(orders)[first % self._views :][: end - first]
 
-    def train(self, rows: _Rows, moments: _Rows, end: int, report: Reporter) -> tuple[_Rows, _Rows]:
+    def _finer(self, samples: int) -> tuple[Settings, _Rows]:
+        """The settings and the cameras of images that are `samples` times as wide and high."""
+        (width, height), lengths, cameras = self._size, self.lengths, self._cameras.copy()
+        cameras[:, 12:] *= samples
+        size = (samples * width, samples * height)
+        return Settings(1, *size, self._orthographic, 1.0, lengths.near, lengths.far), cameras
+
+    def train(
+        self, rows: _Rows, moments: _Rows, end: int, samples: int, report: Reporter
+    ) -> tuple[_Rows, _Rows]:
+        samples = affordable(samples, self._size)
+        settings, cameras = self._finer(samples)
         state = [upload(values, self._device) for values in (rows, moments)]
+        inputs = (self._pixels, upload(cameras, self._device), self._backdrop)
         error = upload(np.zeros(1), self._device)
-        workspace = empty(
-            _native.spheres_workspaces(self._settings, len(rows), 3)[3:], BYTE, self._device
-        )
+        workspace = empty((workspaces_for(settings, len(rows), 3).fit,), BYTE, self._device)
 
         def snapshot() -> Cloud:
             return self.cloud(state[0].numpy().copy())
@@ -194,8 +215,10 @@ class _Run:
             done = np.arange(first, self._step) / self._steps
             views = self._view_order(first, self._step)
             schedule = self.recipe.schedule(views, done, self.lengths)
-            tensors = (*state, *self._inputs, error, workspace)
-            _native.spheres_fit(tensors, None, self._settings, count, schedule, self._deterministic)
+            tensors = (*state, *inputs, error, workspace)
+            _native.spheres_fit(
+                tensors, None, settings, samples, count, schedule, self._deterministic
+            )
             total, now = float(error.numpy()[0]), time.perf_counter()
             quality = psnr((total - reported) / (3 * max(1, int(self._counted[views].sum()))))
             batch, reported = 1 + int(_BATCH_SECONDS * count / max(now - before, 1e-6)), total

@@ -1,5 +1,6 @@
 """The forward and backward kernels with their buffers, for the layers above to build on."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,18 +65,35 @@ class Gradients(NamedTuple):
     poses: Tensor  # [4, 4] for one view, or [views, 4, 4]
 
 
-def workspace_bytes(spheres: Spheres, settings: Settings) -> tuple[int, int, int]:
-    """Of the trace, and of the scratch memory for the forward and the backward pass."""
-    for name, tensor, axes in (
-        ("centers", spheres.centers, "3"),
-        ("features", spheres.features, "K"),
-    ):
-        require_tensor(tensor, f"render: {name}")
-        if len(tensor.shape) < 2:
-            raise ValueError(f"render: {name} must be [N, {axes}], got {list(tensor.shape)}")
-    return _native.spheres_workspaces(
-        settings, int(spheres.centers.shape[-2]), int(spheres.features.shape[-1])
-    )[:3]
+class Workspaces(NamedTuple):
+    """In bytes."""
+
+    trace: int
+    forward: int
+    backward: int
+    backward_with_depth: int
+    fit: int
+
+
+def workspace_bytes(spheres: Spheres, settings: Settings) -> Workspaces:
+    return workspaces_for(settings, *_counts(spheres))
+
+
+@lru_cache(maxsize=64)
+def workspaces_for(settings: Settings, count: int, channels: int) -> Workspaces:
+    return Workspaces(*_native.spheres_workspaces(settings, count, channels))
+
+
+def _counts(spheres: Spheres) -> tuple[int, int]:
+    """Of spheres and of channels."""
+    require_tensor(spheres.centers, "render: centers")
+    require_tensor(spheres.features, "render: features")
+    centers, features = spheres.centers.shape, spheres.features.shape
+    if len(centers) < 2:
+        raise ValueError(f"render: centers must be [N, 3], got {list(centers)}")
+    if len(features) < 2:
+        raise ValueError(f"render: features must be [N, K], got {list(features)}")
+    return int(centers[-2]), int(features[-1])
 
 
 def image_layouts(
@@ -96,6 +114,24 @@ def image_layouts(
     }
 
 
+@lru_cache(maxsize=64)
+def _forward_layouts(
+    settings: Settings,
+    count: int,
+    channels: int,
+    batched: bool,
+    extras: tuple[str, ...],
+    traced: bool,
+) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]] | None]:
+    """The binding's outputs in its order. Those that are not wanted have None."""
+    sizes, wanted = workspaces_for(settings, count, channels), (*Images._fields[:3], *extras)
+    images = image_layouts(settings, channels, batched)
+    return {name: images[name] if name in wanted else None for name in Images._fields} | {
+        "trace": ((sizes.trace,), BYTE) if traced else None,
+        "scratch": ((sizes.forward + (0 if traced else sizes.trace),), BYTE),
+    }
+
+
 def forward(
     spheres: Spheres,
     cameras: NDArray[np.float32] | Tensor,
@@ -105,27 +141,25 @@ def forward(
     poses: Tensor = None,
     extras: tuple[str, ...] = (),
     given: dict[str, Tensor] | None = None,
+    traced: bool = True,
     stream: Stream = None,
 ) -> tuple[Images, Tensor]:
-    """Render, and return the images with the trace that `backward` needs.
+    """Render, and return the images with the trace that `backward` needs, if `traced`.
 
     `cameras` is [views, CAMERA_FLOATS], in NumPy or on the spheres' device. `poses` on that
     device, [(views,) 4, 4], replaces those of NumPy cameras. `extras` names the optional images to
     make. `given` holds, by name, any image or workspace that is not to be allocated.
     """
-    trace_bytes, scratch_bytes, _ = workspace_bytes(spheres, settings)
-    layouts = image_layouts(settings, int(spheres.features.shape[-1]), batched)
-    layouts |= {"trace": ((trace_bytes,), BYTE), "scratch": ((scratch_bytes,), BYTE)}
-    buffers, new = dict(given or {}), allocator(spheres.centers, stream)
-    for name in ("color", "depth", "alpha", *extras, "trace", "scratch"):
-        if name not in buffers:
-            buffers[name] = new(*layouts[name])
-    trace, scratch = buffers.pop("trace"), buffers.pop("scratch")
-    images = Images(**buffers)
+    layouts = _forward_layouts(settings, *_counts(spheres), batched, extras, traced)
+    new = allocator(spheres.centers, stream)
+    outputs = [
+        given[name] if given and name in given else layout and new(*layout)
+        for name, layout in layouts.items()
+    ]
     on_host = isinstance(cameras, np.ndarray)
-    tensors = (*spheres, None if on_host else cameras, poses, *images, trace, scratch)
+    tensors = (*spheres, None if on_host else cameras, poses, *outputs)
     _native.spheres_render(tensors, stream, settings, cameras if on_host else None)
-    return images, trace
+    return Images._make(outputs[:-2]), outputs[-2]
 
 
 def backward(
@@ -144,7 +178,6 @@ def backward(
 
     Ask for that of the packed `cameras`, or of their `poses` alone.
     """
-
     new = allocator(spheres.centers, stream)
     gradients = Gradients(
         new(spheres.centers.shape, FLOAT),
@@ -154,7 +187,8 @@ def backward(
         new((settings.views, CAMERA_FLOATS), FLOAT) if cameras else None,
         new((settings.views, 4, 4) if settings.views > 1 else (4, 4), FLOAT) if poses else None,
     )
-    scratch = new(workspace_bytes(spheres, settings)[2:], BYTE)
+    sizes = workspace_bytes(spheres, settings)
+    scratch = new((sizes.backward if incoming[1] is None else sizes.backward_with_depth,), BYTE)
     tensors = (*spheres, *images[:3], trace, *incoming, *gradients, scratch)
     _native.spheres_backward(tensors, stream, settings, deterministic)
     return gradients

@@ -45,4 +45,4 @@ def cloud_thumbnails(cloud: Cloud) -> Iterator[Thumbnail]:
         far=depths[1],
         background=cloud.background[:3],
     )
-    yield from map(fitted, views, draw(small, cameras, "cpu"))
+    yield from map(fitted, views, draw(small, cameras, "cpu", 1))

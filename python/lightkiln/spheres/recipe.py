@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lightkiln.spheres.sampling import require_samples
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -17,6 +19,8 @@ class Recipe:
     stages: int = 12  # spheres are pruned and split between them
     growing: float = 0.7  # the share of the stages that add spheres
     start: float = 0.25  # the first spheres, as a share of the most
+    samples: int = 2  # along each side of a pixel, in the late stages
+    late: float = 0.5  # their share
     softness: tuple[float, float] = (6.0, 0.8)  # the depth over which a weight falls by e
     center_rate: tuple[float, float] = (0.08, 0.002)  # in radii of the sphere that moves
     radius_rate: tuple[float, float] = (0.01, 0.001)
@@ -25,7 +29,7 @@ class Recipe:
     carve: tuple[float, float] = (0.015, 0.004)
     first_opacity: float = 0.8
     most_radius: float = 2.0
-    least_pixels: float = 1.0  # the least radius, in pixels at the scene's distance
+    least_pixels: float = 0.6  # the least radius, in pixels at the scene's distance
     epsilon: float = 1e-4
     prune_below: float = 5e-3  # the RMS gradient of a sphere's colour, under which none sees it
     child_radius: float = 0.8  # of its parent's
@@ -35,12 +39,16 @@ class Recipe:
             value = getattr(self, field.name)
             if not all(0 < number < math.inf for number in np.ravel(value)):
                 raise ValueError(f"Recipe: {field.name} must be positive and finite, got {value!r}")
+        require_samples(self.samples, "Recipe")
 
     def budget(self, stage: int, first: int, most: int) -> int:
         """How many spheres there may be after `stage`, which counts from 1."""
         return int(
             max(first, first * (most / first) ** min(1, stage / (self.growing * self.stages)))
         )
+
+    def samples_at(self, stage: int, stages: int) -> int:
+        return self.samples if stage > (1 - self.late) * stages else 1
 
     def schedule(
         self, views: NDArray[np.intp], done: NDArray[np.float64], lengths: "Lengths"

@@ -15,6 +15,7 @@ from lightkiln.spheres.pipeline import Settings, Spheres
 from lightkiln.tensors import Stream, Tensor, device_of, to_numpy, upload
 
 _LARGEST_DEPTH = 1e18  # its square is a float32
+_INTEGERS = (int, Integral)  # the abstract class alone is slow to ask
 
 
 class Rendering(NamedTuple):
@@ -96,29 +97,34 @@ def render(
             for name in ("color", "depth", "alpha", *extras)
             if given.get(name) is not None
         },
+        traced=False,
         stream=stream,
     )
     return Rendering(*images[:3], images.ids, images.weights, images.hits)
 
 
 def as_views(camera: Camera | Sequence[Camera]) -> Sequence[Camera]:
-    views = [camera] if isinstance(camera, Camera) else camera
-    if (
-        not isinstance(views, Sequence)
-        or not views
-        or not all(isinstance(view, Camera) for view in views)
-    ):
-        raise TypeError(f"render: camera must be a Camera or a sequence of some, got {camera!r}")
-    if any(
-        (view.size, view.orthographic) != (views[0].size, views[0].orthographic) for view in views
-    ):
-        raise ValueError("render: every camera of a batch must have the same size and projection")
-    if any(view.distortion is not None for view in views):
-        raise ValueError(
-            "render: spheres cannot be drawn through a lens with distortion; resample the scene "
-            "with lightkiln.undistortion.undistorted, or use lightkiln.spheres.draw"
-        )
+    views = (camera,) if isinstance(camera, Camera) else camera
+    if not isinstance(views, (tuple, list, Sequence)) or not views:
+        raise _not_cameras(camera)
+    first = views[0]
+    for view in views:
+        if not isinstance(view, Camera):
+            raise _not_cameras(camera)
+        if view is not first and (view.size, view.orthographic) != (first.size, first.orthographic):
+            raise ValueError(
+                "render: every camera of a batch must have the same size and projection"
+            )
+        if view.distortion is not None:
+            raise ValueError(
+                "render: spheres cannot be drawn through a lens with distortion; resample the "
+                "scene with lightkiln.undistortion.undistorted, or use lightkiln.spheres.draw"
+            )
     return views
+
+
+def _not_cameras(camera: object) -> TypeError:
+    return TypeError(f"render: camera must be a Camera or a sequence of some, got {camera!r}")
 
 
 def settings_for(
@@ -131,51 +137,43 @@ def settings_for(
     max_hits: int | None,
     allowed_difference: float,
 ) -> Settings:
-    def require(fits: bool, name: str, wanted: str, value: object) -> None:
-        if not fits:
-            raise ValueError(f"render: {name} must be {wanted}, got {value}")
-
-    reals = {
-        "gamma": gamma,
-        "near": near,
-        "far": far,
-        "background_depth": background_depth,
-        "allowed_difference": allowed_difference,
-    }
-    for name, value in reals.items():
+    reals = (gamma, near, far, background_depth, allowed_difference)
+    for name, value in zip(Settings._fields[4:9], reals, strict=True):
         if not hasattr(value, "__float__"):
             raise TypeError(f"render: {name} must be a number, got {value!r}")
-    require(0.99999e-5 <= gamma <= 1, "gamma", "from 1e-5 to 1", gamma)  # float32(1e-5) is below it
-    require(0 <= near < _LARGEST_DEPTH, "near", "finite and not negative", near)
-    require(near + 1e-6 < far < _LARGEST_DEPTH, "far", "finite and beyond near", far)
-    require(0 <= background_depth < 1, "background_depth", "in [0, 1)", background_depth)
-    require(0 <= allowed_difference < 1, "allowed_difference", "in [0, 1)", allowed_difference)
-    require(
-        isinstance(track, Integral) and 0 <= track <= pipeline.MAX_TRACK,
-        "track",
-        "an integer from 0 to 128",
-        track,
-    )
-    require(
-        max_hits is None or (isinstance(max_hits, Integral) and max_hits > 0),
-        "max_hits",
-        "None or a positive integer",
-        max_hits,
-    )
+    if not 0.99999e-5 <= gamma <= 1:  # float32(1e-5) is below 1e-5
+        raise _unfit("gamma", "from 1e-5 to 1", gamma)
+    if not 0 <= near < _LARGEST_DEPTH:
+        raise _unfit("near", "finite and not negative", near)
+    if not near + 1e-6 < far < _LARGEST_DEPTH:
+        raise _unfit("far", "finite and beyond near", far)
+    if not 0 <= background_depth < 1:
+        raise _unfit("background_depth", "in [0, 1)", background_depth)
+    if not 0 <= allowed_difference < 1:
+        raise _unfit("allowed_difference", "in [0, 1)", allowed_difference)
+    if not (isinstance(track, _INTEGERS) and 0 <= track <= pipeline.MAX_TRACK):
+        raise _unfit("track", "an integer from 0 to 128", track)
+    if not (max_hits is None or (isinstance(max_hits, _INTEGERS) and max_hits > 0)):
+        raise _unfit("max_hits", "None or a positive integer", max_hits)
     limit = 0 if max_hits is None or max_hits >= 2**30 else int(max_hits)
-    gamma, near, far, background_depth, allowed_difference = map(float, reals.values())
+    view = views[0]
     return Settings(
         len(views),
-        *views[0].size,
-        views[0].orthographic,
-        gamma,
-        near,
-        far,
-        background_depth,
-        allowed_difference,
+        view.width,
+        view.height,
+        view.orthographic,
+        float(gamma),
+        float(near),
+        float(far),
+        float(background_depth),
+        float(allowed_difference),
         limit,
         int(track),
     )
+
+
+def _unfit(name: str, wanted: str, value: object) -> ValueError:
+    return ValueError(f"render: {name} must be {wanted}, got {value}")
 
 
 def extras_for(track: int, count_hits: bool) -> tuple[str, ...]:

@@ -11,18 +11,21 @@ from lightkiln.metrics import score_view
 from lightkiln.scene import Scene
 from lightkiln.spheres.cloud import Cloud
 from lightkiln.spheres.rendering import render
+from lightkiln.spheres.sampling import affordable, averaged, require_samples
 from lightkiln.tensors import upload
 from lightkiln.undistortion import covered, pinhole, through_lens
 
 
 def draw(
-    cloud: Cloud, cameras: Sequence[Camera], device: object = None
+    cloud: Cloud, cameras: Sequence[Camera], device: object = None, samples: int = 2
 ) -> Iterator[NDArray[np.float32]]:
     """Yield the colour [H, W, K] that each camera sees, with the cloud's own settings.
 
+    A pixel is the mean of `samples` by `samples` rays, or of fewer if they would pass 4096 a side.
     A view with distortion is resampled from its `undistortion.pinhole`, and shows the background
     beyond that.
     """
+    require_samples(samples, "draw")
     number = device_number(device)
     arrays = (
         cloud.centers,
@@ -37,18 +40,20 @@ def draw(
     if cloud.near is not None and cloud.far is not None:
         gamma *= (cloud.far - cloud.near) / (far - near)  # as soft in the world's units
     for camera in cameras:
+        straight = pinhole(camera)
+        across = affordable(samples, straight.size)
         image = render(
             centers,
             radii,
             features,
-            pinhole(camera),
+            straight.resized((across * straight.width, across * straight.height)),
             min(max(gamma, 1e-5), 1),
             near,
             far,
             opacity,
             background,
         )
-        color = through_lens(image.color.numpy(), camera)
+        color = through_lens(averaged(image.color.numpy(), across), camera)
         if camera.distortion is not None:
             color[~covered(camera)] = cloud.background
         yield color

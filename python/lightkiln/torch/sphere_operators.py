@@ -73,7 +73,7 @@ def _results(
     spheres: Spheres, settings: Settings, batched: bool, count_hits: bool
 ) -> dict[str, Tensor]:
     """The operator's outputs. Those not asked for are empty."""
-    trace_bytes = pipeline.workspace_bytes(spheres, settings)[0]
+    trace_bytes = pipeline.workspace_bytes(spheres, settings).trace
     layouts = pipeline.image_layouts(settings, spheres.features.shape[-1], batched)
     wanted = ("color", "depth", "alpha", *rendering.extras_for(settings.track, count_hits))
     results = {

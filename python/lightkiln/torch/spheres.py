@@ -1,20 +1,24 @@
 """Sphere rendering with gradients to the spheres, the background and the camera."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.autograd.function import once_differentiable
 
 from lightkiln.camera import Camera
 from lightkiln.spheres import pipeline, rendering
-from lightkiln.spheres.pipeline import Images, Spheres
+from lightkiln.spheres.pipeline import Images, Settings, Spheres
 from lightkiln.spheres.rendering import Rendering
 from lightkiln.torch import sphere_operators
 from lightkiln.torch.rays import host_cameras
 from lightkiln.torch.sphere_operators import background_gradient, detached
+
+_NO_POSE = (0.0,) * 12
 
 
 def render(
@@ -59,17 +63,20 @@ def render(
     options = (settings, not isinstance(camera, Camera), count_hits, deterministic)
     if torch.compiler.is_compiling() or type(centers) not in (Tensor, torch.nn.Parameter):
         return sphere_operators.render(spheres, _packed(views), *options)
-    intrinsics = [(view.fx, view.fy, view.cx, view.cy) for view in views]
-    poses = [view.camera_to_world for view in views]
-    if all(view.packed for view in views):
-        cameras, poses = np.array([view.packed for view in views], np.float32), []
-    elif all(_is_ready(pose, centers) for pose in poses) and all(
-        type(value) is float for four in intrinsics for value in four
-    ):
-        cameras = np.array([(0,) * 12 + four for four in intrinsics], np.float32)
-    else:
+    if (ready := _ready_cameras(views, centers)) is None:
         return sphere_operators.render(spheres, _packed(views), *options)
-    return Rendering(*_Render.apply(*spheres, cameras, *options, *poses))  # type: ignore[no-untyped-call]
+    cameras, poses = ready
+    if _records_gradients((*spheres, *poses)):
+        return Rendering(*_Render.apply((cameras, *options), *spheres, *poses))  # type: ignore[no-untyped-call]
+    images, _ = _forward(spheres, poses, cameras, *options[:3], traced=False)
+    return Rendering(*images[:3], images.ids, images.weights, images.hits)
+
+
+def _records_gradients(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether autograd, in either mode, must see a call on these."""
+    return forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+    )
 
 
 def _packed(views: Sequence[Camera]) -> Tensor:
@@ -79,23 +86,55 @@ def _packed(views: Sequence[Camera]) -> Tensor:
     return packed
 
 
-def _is_ready(pose: object, centers: Tensor) -> bool:
-    """Whether the kernels can read the pose where it is."""
-    wanted = ((4, 4), torch.float32, centers.device)
-    return isinstance(pose, Tensor) and (pose.shape, pose.dtype, pose.device) == wanted
+def _ready_cameras(
+    views: Sequence[Camera], centers: Tensor
+) -> tuple[NDArray[np.float32], list[Tensor]] | None:
+    """The cameras on the host and any poses to replace theirs, if the kernels can read them where
+    they are."""
+    if views[0].packed and all(view.packed for view in views):
+        return np.array([view.packed for view in views], np.float32), []
+    rows, poses, wanted = [], [], ((4, 4), torch.float32, centers.device)
+    for view in views:
+        pose = view.camera_to_world
+        if not (
+            isinstance(pose, Tensor)
+            and (pose.shape, pose.dtype, pose.device) == wanted
+            and type(view.fx) is type(view.fy) is type(view.cx) is type(view.cy) is float
+        ):
+            return None
+        rows.append((*_NO_POSE, view.fx, view.fy, view.cx, view.cy))
+        poses.append(pose)
+    return np.array(rows, np.float32), poses
+
+
+def _forward(
+    spheres: Spheres,
+    poses: Sequence[Tensor],
+    cameras: NDArray[np.float32],
+    settings: Settings,
+    batched: bool,
+    count_hits: bool,
+    *,
+    traced: bool,
+) -> tuple[Images, Tensor]:
+    stacked = (
+        torch.stack(tuple(poses)) if len(poses) > 1 else poses[0].contiguous() if poses else None
+    )
+    extras = rendering.extras_for(settings.track, count_hits)
+    return pipeline.forward(
+        spheres, cameras, settings, batched=batched, poses=stacked, extras=extras, traced=traced
+    )
 
 
 class _Render(torch.autograd.Function):
     """The operators' work for the usual cameras, at a third of their time on the host."""
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor | None, ...]:
-        spheres, poses = arguments[:5], arguments[10:]
-        cameras, settings, batched, count_hits, ctx.deterministic = arguments[5:10]
-        stacked = torch.stack(poses) if len(poses) > 1 else poses[0].contiguous() if poses else None
-        extras = rendering.extras_for(settings.track, count_hits)
-        images, trace = pipeline.forward(
-            Spheres(*spheres), cameras, settings, batched=batched, poses=stacked, extras=extras
+    def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor) -> tuple[Tensor | None, ...]:
+        spheres, poses = Spheres._make(tensors[:5]), tensors[5:]
+        cameras, settings, batched, count_hits, ctx.deterministic = options
+        images, trace = _forward(
+            spheres, poses, cameras, settings, batched, count_hits, traced=True
         )
         ctx.settings = settings
         ctx.background_shape = None if spheres[4] is None else spheres[4].shape
@@ -110,7 +149,7 @@ class _Render(torch.autograd.Function):
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         *spheres, color, depth, alpha, trace = ctx.saved_tensors
         from_color, from_depth, from_alpha = incoming[:3]
-        wanted_poses = ctx.needs_input_grad[10:]
+        wanted_poses = ctx.needs_input_grad[6:]
         gradients = pipeline.backward(
             Spheres(*spheres),
             ctx.settings,
@@ -121,8 +160,8 @@ class _Render(torch.autograd.Function):
             deterministic=ctx.deterministic or torch.are_deterministic_algorithms_enabled(),
         )
         to_background, to_poses = None, [None] * len(wanted_poses)
-        if ctx.needs_input_grad[4] and from_color is not None:
+        if ctx.needs_input_grad[5] and from_color is not None:
             to_background = background_gradient(from_color, alpha, ctx.background_shape)
         if any(wanted_poses):
             to_poses = gradients.poses.unbind() if len(wanted_poses) > 1 else [gradients.poses]
-        return (*gradients[:4], to_background, *[None] * 5, *to_poses)
+        return (None, *gradients[:4], to_background, *to_poses)

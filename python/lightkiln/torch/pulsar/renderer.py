@@ -1,6 +1,7 @@
 """Pulsar's `Renderer`. docs/pulsar.md says where it differs on purpose."""
 
 import struct
+from functools import cache
 from typing import Any, Literal
 
 import torch
@@ -24,9 +25,16 @@ _PROBLEMS = (
 )
 
 
-def _require(condition: object, message: str) -> None:
+def _require(condition: object, message: str, *values: object) -> None:
+    """`values` fill the message's braces. Formatting them on every call would show in its time."""
     if not condition:
-        raise RuntimeError(f"Renderer: {message}")
+        raise RuntimeError(f"Renderer: {message.format(*values)}")
+
+
+@cache
+def _white(device: torch.device, channels: int) -> Tensor:
+    """It is complete by the time that any stream reads it, since `_prepare` waits."""
+    return torch.ones(channels, dtype=torch.float32, device=device)
 
 
 class _Render(torch.autograd.Function):
@@ -105,20 +113,22 @@ class Renderer(nn.Module):
         gradients: Literal["pulsar", "true"] = "pulsar",
     ) -> None:
         super().__init__()
-        _require(1 < width <= 16384, f"width must be from 2 to 16384, got {width}")
-        _require(1 < height <= 16384, f"height must be from 2 to 16384, got {height}")
-        _require(max_num_balls >= 1, f"max_num_balls must be positive, got {max_num_balls}")
+        _require(1 < width <= 16384, "width must be from 2 to 16384, got {}", width)
+        _require(1 < height <= 16384, "height must be from 2 to 16384, got {}", height)
+        _require(max_num_balls >= 1, "max_num_balls must be positive, got {}", max_num_balls)
         _require(
             0 < background_normalized_depth < 1,
-            f"background_normalized_depth must be in (0, 1), got {background_normalized_depth}",
+            "background_normalized_depth must be in (0, 1), got {}",
+            background_normalized_depth,
         )
-        _require(1 <= n_channels <= 4096, f"n_channels must be from 1 to 4096, got {n_channels}")
+        _require(1 <= n_channels <= 4096, "n_channels must be from 1 to 4096, got {}", n_channels)
         _require(
-            1 <= n_track <= pipeline.MAX_TRACK, f"n_track must be from 1 to 128, got {n_track}"
+            1 <= n_track <= pipeline.MAX_TRACK, "n_track must be from 1 to 128, got {}", n_track
         )
         _require(
             gradients in ("pulsar", "true"),
-            f"gradients must be 'pulsar' or 'true', got {gradients!r}",
+            "gradients must be 'pulsar' or 'true', got {!r}",
+            gradients,
         )
         self.width, self.height, self.max_num_balls = int(width), int(height), int(max_num_balls)
         self.orthogonal_projection = bool(orthogonal_projection)
@@ -164,20 +174,17 @@ class Renderer(nn.Module):
     ) -> Tensor | tuple[Tensor, Tensor | None]:
         """The image [(B,) H, W, K], and on request the forward info [(B,) H, W, 3 + 2 n_track]."""
         self._check_tensors(vert_pos, vert_col, vert_rad, cam_params, bg_col, opacity)
-        _require(0.99999e-5 <= gamma <= 1, f"gamma must be from 1e-5 to 1, got {gamma}")
+        _require(0.99999e-5 <= gamma <= 1, "gamma must be from 1e-5 to 1, got {}", gamma)
         _require(
             0 <= percent_allowed_difference < 1,
-            f"percent_allowed_difference must be in [0, 1), got {percent_allowed_difference}",
+            "percent_allowed_difference must be in [0, 1), got {}",
+            percent_allowed_difference,
         )
-        _require(max_n_hits >= 1, f"max_n_hits must be positive, got {max_n_hits}")
-        _require(mode in (0, 1), f"mode must be 0 or 1, got {mode}")
-        background = (
-            self.device_tracker.new_ones(self.n_channels, dtype=torch.float32)
-            if bg_col is None
-            else bg_col
-        )
+        _require(max_n_hits >= 1, "max_n_hits must be positive, got {}", max_n_hits)
+        _require(mode in (0, 1), "mode must be 0 or 1, got {}", mode)
+        background = _white(vert_pos.device, self.n_channels) if bg_col is None else bg_col
         spheres = Spheres(vert_pos, vert_rad, vert_col, opacity, background)
-        views = len(cam_params) if cam_params.ndim == 2 else 1
+        views = cam_params.shape[0] if cam_params.ndim == 2 else 1
         settings = Settings(
             views, self.width, self.height, self.orthogonal_projection, float(gamma), 0.0, 1.0
         )
@@ -186,17 +193,20 @@ class Renderer(nn.Module):
 
         near = float(min_depth) or focal + 2 * _EPSILON
         _require(
-            near > focal, f"min_depth must be beyond the focal length {focal}, got {min_depth}"
+            near > focal, "min_depth must be beyond the focal length {}, got {}", focal, min_depth
         )
         _require(
             near + _EPSILON < max_depth < 1e18,
-            f"max_depth must be finite and beyond min_depth {near}, got {max_depth}",
+            "max_depth must be finite and beyond min_depth {}, got {}",
+            near,
+            max_depth,
         )
         differentiated = torch.is_grad_enabled() and any(
             tensor is not None and tensor.requires_grad for tensor in (*spheres, cam_params)
         )
         as_pulsar = self.gradients == "pulsar" and differentiated and mode == 0
-        settings = settings._replace(
+        settings = Settings(
+            *settings[:5],
             near=near,
             far=float(max_depth),
             background_depth=self.background_normalized_depth,
@@ -227,7 +237,9 @@ class Renderer(nn.Module):
         *batch, count, _ = positions.shape
         _require(
             1 <= count <= self.max_num_balls,
-            f"vert_pos must hold 1 to max_num_balls={self.max_num_balls} spheres, got {count}",
+            "vert_pos must hold 1 to max_num_balls={} spheres, got {}",
+            self.max_num_balls,
+            count,
         )
         _require(0 not in batch, "vert_pos must hold at least one view")
         device = self.device_tracker.device
@@ -235,7 +247,7 @@ class Renderer(nn.Module):
             ("vert_pos", positions, [(*batch, count, 3)]),
             ("vert_col", colors, [(*batch, count, self.n_channels)]),
             ("vert_rad", radii, [(*batch, count)]),
-            ("cam_params", vectors, [(*batch, length) for length in (8, 10, 11, 13)]),
+            ("cam_params", vectors, [(*batch, 8), (*batch, 10), (*batch, 11), (*batch, 13)]),
             ("bg_col", background, [(self.n_channels,)]),
             ("opacity", opacity, [(*batch, count)]),
         ):
