@@ -21,7 +21,7 @@ TOOLS = ("memcheck", "racecheck", "initcheck")
 # Prefixes of operations, the slowest first. PyTorch's other modules add no kernels.
 FAMILIES = ("torch.spheres", "torch.pulsar", "torch.NeuralTexture", "voxels", "spheres")
 FAMILIES += ("pixels", "textures", "upscaler")
-NEVER_LAUNCHED = ("probe_kernel", "EmptyKernel")  # only their attributes are read
+NEVER_LAUNCHED = "probe_kernel"  # only its attributes are read
 # Each tensor is then an allocation of its own, whose ends the tools know.
 ENVIRONMENT = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
 
@@ -48,7 +48,7 @@ def output_of(*command, **keywords):
 def compiled_kernels():
     symbols = re.findall(r"Function (\S+):", output_of("cuobjdump", "-res-usage", _native.__file__))
     names = output_of("c++filt", input="\n".join(symbols)).splitlines()
-    return {name for name in names if not any(part in name for part in NEVER_LAUNCHED)}
+    return {name for name in names if NEVER_LAUNCHED not in name}
 
 
 def is_clean(tool, family):

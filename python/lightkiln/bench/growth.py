@@ -7,7 +7,7 @@ import statistics
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -133,7 +133,8 @@ def _embed(scale: float, device: str) -> Call:
     (width, height), planes = _planes(scale, device)
     frame = make_frame((1, 1), output_size=(2 * width, 2 * height))
     layer = {name: torch.tensor(frame[name], device=device) for name in ("weights", "bias")}
-    return partial(upscaler.embed, **frame | planes | layer)
+    keywords: dict[str, Any] = {**frame, **planes, **layer}
+    return partial(upscaler.embed, **keywords)
 
 
 def _upscale(scale: float, device: str) -> Call:
