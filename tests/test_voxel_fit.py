@@ -285,6 +285,17 @@ def test_a_resolution_too_big_for_the_device_is_named(device, monkeypatch):
         voxels.fit(balls(), device=device, recipe=Recipe((replace(STAGE, resolution=1290),)))
 
 
+def test_a_gpu_may_try_a_fit_whose_bound_it_cannot_hold(monkeypatch):
+    recipe, views = voxels.default_recipe(), balls().train
+    bound = memory.peak_bytes(views, recipe)
+    monkeypatch.setattr(_native, "describe_gpu", lambda _: ("small", 80, bound))
+    monkeypatch.setattr(_native, "gpu_memory_in_use", lambda _: 0.7 * bound)
+    memory.require_room(views, recipe, 0)
+    monkeypatch.setattr(_native, "gpu_memory_in_use", lambda _: 0.9 * bound)
+    with pytest.raises(MemoryError, match="resolution of 576 can take"):
+        memory.require_room(views, recipe, 0)
+
+
 @pytest.mark.parametrize("shared_moments", [False, True])
 @pytest.mark.parametrize("max_rows", [5000, 10**6])
 def test_the_estimate_bounds_the_peak_of_memory(device, monkeypatch, max_rows, shared_moments):

@@ -13,15 +13,18 @@ from lightkiln.voxels.training import workspace_bytes
 _VALUE_BYTES = 4 * 28  # of a row
 _LAYER_BYTES = 4 * 6  # of a texel, with its moments
 _SLACK = 64 * 2**20  # for small tensors, and allocations that are rounded up
+_SPARSE_SHARE = 1 / 8  # lego ends with 0.3 of the cube and of the rows that it may have
 
 
-def peak_bytes(views: Scene, recipe: Recipe) -> int:
-    """An upper bound: as if no box were cropped, and every stage kept all the rows that it may."""
+def peak_bytes(views: Scene, recipe: Recipe, share: float = 1) -> int:
+    """If every stage after the first kept that `share` of its cube and of the rows that it may.
+    At 1, this is an upper bound."""
     peak = held = 0
     for number, stage in enumerate(recipe.stages):
-        shape, volume = _largest_shape(stage), math.prod(_largest_shape(stage))
+        shape = _largest_shape(stage, share if number else 1)
+        volume = math.prod(shape)
         texels = 2 * stage.background_resolution**2 * bool(recipe.layers)
-        rows = min(volume, stage.max_rows) if number else volume
+        rows = min(volume, math.ceil(share * stage.max_rows)) if number else volume
         _, _, occupancy, bits = _native.voxels_workspaces(shape)
         grid = 4 * volume + occupancy + rows * (_VALUE_BYTES + 4 * moment_count(recipe) + 4)
         grid += texels * (8 + _LAYER_BYTES * recipe.layers)
@@ -33,18 +36,22 @@ def peak_bytes(views: Scene, recipe: Recipe) -> int:
     return peak + 4 * sum(math.prod(camera.size) for camera in views.cameras) + _SLACK
 
 
-def _largest_shape(stage: Stage) -> tuple[int, int, int]:
+def _largest_shape(stage: Stage, share: float) -> tuple[int, int, int]:
     """Each side of a lattice is rounded up."""
     side = stage.resolution
-    return side, side, min(side, math.ceil(stage.fullness * side) + 3)
+    return side, side, min(side, math.ceil(share * stage.fullness * side) + 3)
 
 
 def require_room(views: Scene, recipe: Recipe, device: int) -> None:
+    """A CPU needs room for the bound, as a process that runs out of memory is killed. A GPU that
+    runs out raises MemoryError, so it may try whatever it could hold of a sparse scene."""
     if device == CPU:
-        room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        room, share = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 1.0
     else:
         room = _native.describe_gpu(device)[2] - _native.gpu_memory_in_use(device)
-    if (needed := peak_bytes(views, recipe)) > room:
+        share = _SPARSE_SHARE
+    if peak_bytes(views, recipe, share) > room:
+        needed = peak_bytes(views, recipe)
         raise MemoryError(
             f"fit: a resolution of {recipe.stages[-1].resolution} can take {needed / 1e9:.1f} GB, "
             f"and {device_name(device)} has {room / 1e9:.1f} GB for it; lower the resolution"
