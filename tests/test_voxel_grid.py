@@ -392,3 +392,20 @@ BAD_TYPES = {
 def test_a_bad_argument_is_named(message):
     with pytest.raises(TypeError if message in BAD_TYPES else ValueError, match=re.escape(message)):
         (BAD_VALUES | BAD_TYPES)[message](PLAIN.grid(np.array))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda grid, many: grid.render_rays(many, many),
+        lambda grid, many: grid.sample(many),
+        lambda grid, many: voxels.sample_backward(grid, many, to_points=True),
+        lambda _, many: voxels.sample_cubemap(SH[:24].reshape(6, 2, 2, 27), many),
+        lambda grid, many: voxels.render_rays_backward(
+            grid, many, many, voxels.Rendering(many, None, None), to_rays=True
+        ),
+    ],
+)
+def test_too_many_items_are_refused_before_results_are_allocated(call):
+    with pytest.raises(ValueError, match=r"at most 2\^30 rows, got 1099511627776"):
+        call(PLAIN.grid(uploader("cpu")), np.broadcast_to(np.float32(1), (2**40, 3)))

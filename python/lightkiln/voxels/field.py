@@ -99,9 +99,13 @@ def require_background(grid: Field, operation: str) -> Background:
 
 
 def length_of(tensor: Tensor, argument: str) -> int:
-    """Of the first axis. The kernels' own checks name any other fault."""
+    """Of the first axis, before results that long are allocated. The kernels' own checks name any
+    other fault."""
     require_tensor(tensor, argument)
-    return int(tensor.shape[0]) if len(tensor.shape) else 0
+    length = int(tensor.shape[0]) if len(tensor.shape) else 0
+    if length > 2**30:
+        raise ValueError(f"{argument} must have at most 2^30 rows, got {length}")
+    return length
 
 
 def changed(options: Options, changes: dict[str, Any]) -> Options:
