@@ -42,6 +42,7 @@ int lk_add_upscaler_pipeline(PyObject *module);
 int lk_add_upscaler_scenes(PyObject *module);
 int lk_add_upscaler_motion(PyObject *module);
 int lk_add_voxel_backgrounds(PyObject *module);
+int lk_add_voxel_codec(PyObject *module);
 int lk_add_voxel_rays(PyObject *module);
 int lk_add_voxel_sampling(PyObject *module);
 int lk_add_voxel_training(PyObject *module);

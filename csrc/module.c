@@ -35,7 +35,8 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                                lk_add_voxel_rays,      lk_add_voxel_backgrounds,
                                                lk_add_voxel_training,  lk_add_pixels,
                                                lk_add_upscaler,        lk_add_upscaler_pipeline,
-                                               lk_add_upscaler_scenes, lk_add_upscaler_motion};
+                                               lk_add_upscaler_scenes, lk_add_upscaler_motion,
+                                               lk_add_voxel_codec};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++) {
         if (parts[i](module) < 0) {

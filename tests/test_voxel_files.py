@@ -156,18 +156,77 @@ def test_empty_grids_work(name, precision, tmp_path):
     np.testing.assert_array_equal(loaded.links, np.full((5, 6, 7), -1))
 
 
-@pytest.mark.parametrize("precision", [0, 1e-5, DEFAULT_PRECISION])
-@pytest.mark.parametrize("rows", [0, 1, 65535, 65536, 65537])
+@pytest.mark.parametrize(
+    ("precision", "rows"),
+    [
+        *((0, rows) for rows in (0, 1, 65535, 65536, 65537)),
+        *((precision, rows) for precision in (1e-6, DEFAULT_PRECISION) for rows in (0, 1, 3000)),
+    ],
+)
 def test_the_manual_decodes_a_file(precision, rows, tmp_path):
     grid = make_grid((41, 41, 41), rows, 1)
     grid.links.flat = np.arange(41**3) - (41**3 - rows)
     grid.density.sort(axis=0)  # smooth, so that differences are stored
     loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
     np.testing.assert_allclose(loaded.sh, grid.sh, rtol=0, atol=precision)
-    decoded = manual_decoders()["decode"](*contents(tmp_path / "grid.lkv"))
+    assert_manual_decodes(tmp_path / "grid.lkv", loaded)
+
+
+def assert_manual_decodes(path, loaded):
+    decoded = manual_decoders()["decode"](*contents(path))
     for ours, theirs in zip(voxels(loaded), decoded, strict=True):
         # A matrix product may sum in any order.
         np.testing.assert_allclose(ours, theirs, rtol=2e-7, atol=1e-15)
+
+
+def test_the_widest_codes_are_kept(tmp_path):
+    grid = make_grid(functions=4)
+    grid.sh[...] = np.random.default_rng(0).choice([-1239, 1239], (90, 1))  # codes of 0.999 * 2^31
+    loaded = reloaded(grid, tmp_path / "grid.lkv", precision=1e-6)
+    np.testing.assert_array_equal(loaded.sh, voxels(grid)[2])
+    assert_manual_decodes(tmp_path / "grid.lkv", loaded)
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(2**18, 1), (2**18 + 1, 2)])
+def test_a_smooth_grid_is_predicted_along_every_axis(rows, chunks, tmp_path):
+    grid = make_grid((65, 64, 64), rows, 1)
+    grid.links.flat = np.arange(grid.links.size) - (grid.links.size - rows)
+    grid.density[:] = 0
+    grid.sh[:] = np.sin(np.argwhere(grid.links >= 0) / 20)
+    loaded = reloaded(grid, tmp_path / "grid.lkv")
+    assert abs(loaded.sh - grid.sh).max() <= 0.86 * DEFAULT_PRECISION
+    lengths = contents(tmp_path / "grid.lkv")[1]["lengths"]
+    assert len(lengths) == chunks
+    assert 8 * lengths.sum() < 3 * rows
+
+
+def test_the_smallest_streams_are_not_taken_for_false_ones(tmp_path):
+    grid = replace(make_grid(), links=np.zeros((64, 64, 64), np.int32), sh=np.zeros((90, 3)))
+    assert len(reloaded(grid, tmp_path / "grid.lkv").sh) == 64**3
+    assert 4 * 64**3 / contents(tmp_path / "grid.lkv")[1]["streams"].size > 2000
+
+
+@pytest.mark.parametrize("change", [-300, -1, 1])
+def test_a_stream_of_another_length_is_named(change, tmp_path):
+    write(path := tmp_path / "grid.lkv", make_grid())
+    header, tensors = contents(path)
+    streams = np.resize(tensors["streams"], len(tensors["streams"]) + change)
+    tensors |= {"streams": streams, "lengths": np.uint32([len(streams)])}
+    Format("lightkiln.voxels", 3, "").write(path, header, tensors)
+    with pytest.raises(ValueError, match=r"grid\.lkv: .*does not hold"):
+        read(path)
+
+
+def test_streams_of_noise_are_named(tmp_path):
+    write(path := tmp_path / "grid.lkv", make_grid())
+    header, tensors = contents(path)
+    rng = np.random.default_rng(0)
+    for byte in (0, 255, *[None] * 30):
+        noise = rng.integers(0, 256, 500, np.uint8) if byte is None else np.full(500, byte, "u1")
+        tensors |= {"streams": noise, "lengths": np.uint32([500])}
+        Format("lightkiln.voxels", 3, "").write(path, header, tensors)
+        with pytest.raises(ValueError, match=r"grid\.lkv: .*does not hold"):
+            read(path)
 
 
 def test_version_1_still_opens():
@@ -180,8 +239,9 @@ def test_version_1_still_opens():
     np.testing.assert_allclose(grid.sh, np.sin(np.arange(96).reshape(8, 12) ** 2), atol=1e-3)
 
 
-def test_version_2_still_opens():
-    grid = read(STORED / "voxels-v2.lkv")
+@pytest.mark.parametrize("version", [2, 3])
+def test_later_versions_still_open(version):
+    grid = read(STORED / f"voxels-v{version}.lkv")
     assert grid.links.ravel().tolist() == [-1, 0, 1, -1, 2, 3, -1, 4]
     assert (grid.center, grid.radius) == ((1, 2, 3), (0.5, 1, 2))
     assert (grid.options, grid.background.frame) == (replace(OPTIONS, ndc=None), FRAME)
@@ -231,12 +291,15 @@ def test_background_errors_are_as_documented_in_any_units(precision, scale, fram
     assert not error[data == 0].any()
 
 
-@pytest.mark.parametrize("precision", [0, DEFAULT_PRECISION])
-@pytest.mark.parametrize("rows", [0, 1, 65, 66, 131])  # A chunk has 65 rows of 1000 layers.
+@pytest.mark.parametrize(  # A chunk has 65 rows of 1000 layers.
+    ("precision", "rows"),
+    [*((0, rows) for rows in (0, 1, 65, 66, 131)), *((DEFAULT_PRECISION, n) for n in (0, 1, 66))],
+)
 def test_the_manual_decodes_a_background(precision, rows, tmp_path):
     grid = make_unbounded(9, rows, 1000)
     grid.background.links.flat = np.arange(162) - (162 - rows)
     grid.background.data[..., 3].sort(axis=0)
+    grid.background.data[:, 20:-20] = 0  # which the manual decodes quickly
     loaded = reloaded(grid, tmp_path / "grid.lkv", precision=precision)
     np.testing.assert_allclose(texels(loaded)[1][..., :3], texels(grid)[1][..., :3], 0, precision)
     decoded = manual_decoders()["decode_background"](*contents(tmp_path / "grid.lkv"))
@@ -314,7 +377,7 @@ def test_inconsistent_backgrounds_are_named(fields, occupied, cause, tmp_path):
         tensors["background_occupancy"] = pack_mask(np.ones(occupied, bool))
         # As many streams as those rows need, so that only their length gives them away.
         lengths = tensors["background_lengths"]
-        tensors["background_lengths"] = np.pad(lengths, (0, occupied // 16 - len(lengths)))
+        tensors["background_lengths"] = np.pad(lengths, (0, occupied // 64 - len(lengths)))
     Format("lightkiln.voxels", 2, "").write(path, header, tensors)
     assert peak_memory_of_refusal(path, rf"grid\.lkv: .*{cause}") < 5e6
 
@@ -459,7 +522,7 @@ def test_false_sizes_allocate_nothing(compression, side, zip_agrees, cause, tmp_
         ({}, {"basis": np.eye(3)}, "basis must be"),
         ({"basis_functions": 16}, {}, "1, 4 or 9"),
         ({"quantization": {}}, {}, "header is damaged"),
-        ({"version": 3}, {}, "upgrade"),
+        ({"version": 4}, {}, "upgrade"),
         ({"options": {"fog": 1}}, {}, "fog.*upgrade"),
         ({}, {"background_streams": np.zeros(4, np.uint8)}, "background_streams.*upgrade"),
         ({"options": {"ndc_frame": [1, 2]}}, {}, "header is damaged"),

@@ -145,6 +145,7 @@ def zero(tensors: tuple[Any], stream: Any, /) -> None: ...
 # `tensors` follows the tables in csrc/voxels_*.c. `box`, `march` and `view`
 # come from voxels/field.py; `sizes` is (rays, slices, records).
 RUN_VOXELS: int
+CODEC_COLUMN_BYTES: int
 MAX_ROUND: int
 IGNORED_PIXEL: int
 
@@ -154,6 +155,11 @@ def voxels_occupancy(tensors: tuple[Any, ...], stream: Any, operation: str, /) -
 def voxels_number(tensors: tuple[Any, ...], stream: Any, threshold: float = ..., /) -> None: ...
 def voxels_list(tensors: tuple[Any, ...], stream: Any, /) -> None: ...
 def voxels_check(tensors: tuple[Any, ...], stream: Any, box: Any, /) -> None: ...
+
+# (codes, offsets, packed, used, workspace), on the CPU. `used` exceeds the room if it ran out.
+def voxels_code_cells(
+    tensors: tuple[Any, ...], strides: Sequence[int], decoding: bool, /
+) -> None: ...
 
 # Bytes for skip codes and distance codes, of an occupancy, and for finding one.
 def voxels_workspaces(shape: Sequence[int], /) -> tuple[int, int, int, int]: ...

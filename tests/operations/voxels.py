@@ -1,5 +1,7 @@
+import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -232,6 +234,19 @@ def extract_spheres(dice):
 def grid_to(dice):
     grid = draw_case(dice).grid(uploader("cpu"))
     return Call(lambda: contents(grid.to(dice.device)))
+
+
+@operation("voxels.Grid.save", inputs=False)
+def save_and_load(dice):
+    grid = draw_case(dice).grid(uploader(dice.device))
+    precision = dice.pick(1e-5, 0.04, 1)
+
+    def call():
+        with tempfile.TemporaryDirectory() as folder:
+            grid.save(path := Path(folder, "grid.lkv"), precision=precision)
+            return contents(voxels.load(path, dice.device))
+
+    return Call(call)
 
 
 def fit(dice, kind):

@@ -24,9 +24,19 @@ from lightkiln.voxels.json_values import (
 )
 from lightkiln.voxels.options import Triple
 from lightkiln.voxels.packing import pack_mask, unpack_mask
-from lightkiln.voxels.row_codes import Exact, Floats, Quantizer, Streams, pack_rows, unpack_rows
+from lightkiln.voxels.row_codes import (
+    Deflated,
+    Exact,
+    Floats,
+    Packer,
+    Predicted,
+    Quantizer,
+    Streams,
+    pack_rows,
+    unpack_rows,
+)
 
-_FORMAT = Format("lightkiln.voxels", 2, "voxel grid", older=(1,))
+_FORMAT = Format("lightkiln.voxels", 3, "voxel grid", older=(1, 2))
 _TENSORS = {"occupancy": np.uint8, "streams": np.uint8, "lengths": np.uint32, "basis": np.float64}
 _BACKGROUND = "background_"  # starts the names of its own tensors of those kinds
 _KNEE = 0.01  # the optical depth of one voxel or layer, below which density has even steps
@@ -87,13 +97,21 @@ def _pack(
     occupied = links >= 0
     tensors: Tensors = {"occupancy": pack_mask(occupied)}
     order = links[occupied]
-    del occupied
     coder: Quantizer | Exact = Exact()
     if steps is not None:
         tensors["basis"] = np.kron(_COLOR_AXES, np.eye(sh.shape[2] // 3))
         coder = Quantizer(**steps, basis=tensors["basis"])
-    streams = pack_rows(density, sh, order, coder)
+    packer = _packer(_FORMAT.version, steps, occupied, *sh.shape[1:])
+    streams = pack_rows(density, sh, order, coder, packer)
     return tensors | {"streams": streams.data, "lengths": streams.lengths}
+
+
+def _packer(
+    version: int, steps: Header | None, occupied: NDArray[np.bool_], layers: int, colors: int
+) -> Packer:
+    if version < 3 or steps is None:
+        return Deflated(layers, 1 + colors)
+    return Predicted(occupied, layers)
 
 
 def read_compact(path: Path) -> HostGrid:
@@ -108,27 +126,29 @@ def _grid(header: Header, tensors: Tensors) -> HostGrid:
     if colors not in SH_COLUMNS:
         raise ValueError(f"basis_functions must be 1, 4 or 9, got {header['basis_functions']!r}")
     check_shape(header["shape"])
-    background = None if described is None else _background(described, tensors)
+    background = None if described is None else _background(described, tensors, header["version"])
     occupied = unpack_mask(tensors["occupancy"], header["shape"])
     rows = int(np.count_nonzero(occupied))
-    streams = _streams(tensors, "", rows, 1, colors)
+    packer = _packer(header["version"], header["quantization"], occupied, 1, colors)
+    streams = _streams(tensors, "", rows, 1 + colors, packer)
     coder = _coder(header, tensors, "basis", colors)
     density, sh = np.empty((rows, 1), np.float32), np.empty((rows, colors), np.float32)
-    unpack_rows(streams, coder, density[:, None], sh[:, None])
+    unpack_rows(streams, coder, packer, density[:, None], sh[:, None])
     box = header["center"], header["radius"]
     return HostGrid(_numbered(occupied, rows), density, sh, *box, options, background)
 
 
-def _background(header: Header, tensors: Tensors) -> Background:
+def _background(header: Header, tensors: Tensors, version: int) -> Background:
     check_background_links(header["shape"])
     frame = frame_from_json(header["frame"])
     occupied = unpack_mask(tensors[_BACKGROUND + "occupancy"], header["shape"])
     rows, layers = int(np.count_nonzero(occupied)), header["layers"]
     check_background_size(rows, layers)
-    streams = _streams(tensors, _BACKGROUND, rows, layers, 3)
+    packer = _packer(version, header["quantization"], occupied, layers, 3)
+    streams = _streams(tensors, _BACKGROUND, rows, 4 * layers, packer)
     coder = _coder(header, tensors, _BACKGROUND + "basis", 3)
     data = np.empty((rows, layers, 4), np.float32)
-    unpack_rows(streams, coder, data[..., 3:], data[..., :3])
+    unpack_rows(streams, coder, packer, data[..., 3:], data[..., :3])
     return Background(_numbered(occupied, rows), data, frame)
 
 
@@ -140,9 +160,11 @@ def _check_tensors(tensors: Tensors, prefixes: tuple[str, ...]) -> None:
             raise ValueError(f"{name} must be {np.dtype(types[name])}, got {tensor.dtype}")
 
 
-def _streams(tensors: Tensors, prefix: str, rows: int, layers: int, colors: int) -> Streams:
+def _streams(
+    tensors: Tensors, prefix: str, rows: int, codes_per_row: int, packer: Packer
+) -> Streams:
     streams = Streams(tensors[prefix + "streams"], tensors[prefix + "lengths"])
-    if not streams.may_hold(rows, layers, colors):
+    if not streams.may_hold(rows, codes_per_row, packer):
         raise ValueError(f"it does not hold the {rows} rows that its {prefix}occupancy calls for")
     return streams
 

@@ -1,4 +1,4 @@
-"""Lossless packing of occupancy masks and columns of integers into zlib streams."""
+"""Lossless packing of occupancy masks, and of integers by column or by cell."""
 
 import math
 import zlib
@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightkiln import _native
+
 MAX_INFLATION = 1032  # deflate spends at least 2 bits on 258 bytes
+MAX_PREDICTED_CODES = 4096  # in a byte: no odds of `pack_cells` are longer than 516 to 1
 
 
 def pack_mask(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
@@ -51,6 +54,42 @@ def unpack_column(packed: NDArray[np.uint8], count: int) -> NDArray[np.int32]:
         values |= plane.astype(np.uint32) << (8 * index)
     codes = (values >> 1).view(np.int32) ^ -(values & 1).view(np.int32)
     return codes.cumsum(dtype=np.int32) if data[0] else codes
+
+
+def pack_cells(
+    codes: NDArray[np.int32], offsets: NDArray[np.int64], strides: Sequence[int]
+) -> bytes:
+    """Compress `codes` [cells, columns], which lie at rising `offsets` in a volume with those three
+    `strides`. Those near their neighbours' take the least room."""
+    packed = np.empty(codes.size // 2 + 4, np.uint8)
+    while (used := _code_cells(codes, offsets, strides, packed, decoding=False)) > len(packed):
+        packed = np.empty(4 * len(packed), np.uint8)
+    return packed[:used].tobytes()
+
+
+def unpack_cells(
+    packed: NDArray[np.uint8],
+    codes: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    strides: Sequence[int],
+) -> None:
+    """Undo `pack_cells`. Raises ValueError unless `packed` holds just enough to fill `codes`."""
+    if _code_cells(codes, offsets, strides, packed, decoding=True) != len(packed):
+        raise ValueError(f"a compressed chunk does not hold {len(codes)} values of each column")
+
+
+def _code_cells(
+    codes: NDArray[np.int32],
+    offsets: NDArray[np.int64],
+    strides: Sequence[int],
+    packed: NDArray[np.uint8],
+    *,
+    decoding: bool,
+) -> int:
+    used = np.empty(1, np.int64)
+    workspace = np.empty(codes.shape[1] * _native.CODEC_COLUMN_BYTES, np.uint8)
+    _native.voxels_code_cells((codes, offsets, packed, used, workspace), strides, decoding)
+    return int(used[0])
 
 
 def _zigzag(codes: NDArray[Any]) -> NDArray[np.uint32]:

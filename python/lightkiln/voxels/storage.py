@@ -12,7 +12,7 @@ from lightkiln.voxels.svox2 import is_npz, read_npz, write_npz
 
 __all__ = ["DEFAULT_PRECISION", "HostGrid", "pack_mask", "read", "unpack_mask", "write"]
 
-DEFAULT_PRECISION = 0.02
+DEFAULT_PRECISION = 0.04
 _FINEST_PRECISION = 1e-6  # keeps the code of any density within an int32
 
 
