@@ -15,6 +15,14 @@ from lightkiln.reference import voxels as reference
 CODES = ["skip_codes", "distance_codes"]
 
 
+def distance_codes_of(links):
+    """By the definition, as the reference takes the square of a side."""
+    distance, everywhere = np.full(links.shape, max(links.shape)), np.indices(links.shape)
+    for voxel in np.argwhere(links >= 0):
+        distance = np.minimum(distance, abs(everywhere - voxel[:, None, None, None]).max(axis=0))
+    return np.where(links >= 0, links, -distance)
+
+
 @pytest.mark.usefixtures("every_instruction_set")
 def test_every_instruction_set_matches_reference():
     assert failures(accuracy.deviations("cpu")) == []
@@ -37,12 +45,7 @@ def test_the_longest_sides(put, shape, occupied):
     links = Volume(shape, occupied).links()
     assert_array_equal(voxels.dilate(put(links >= 0)).numpy(), reference.dilate(links >= 0))
     assert_array_equal(voxels.skip_codes(put(links)).numpy(), reference.skip_codes(links))
-    # By the definition, as the reference takes the square of a side.
-    distance, everywhere = np.full(shape, 16384), np.indices(shape)
-    for voxel in np.argwhere(links >= 0):
-        distance = np.minimum(distance, abs(everywhere - voxel[:, None, None, None]).max(axis=0))
-    expected = np.where(links >= 0, links, -distance)
-    assert_array_equal(voxels.distance_codes(put(links)).numpy(), expected)
+    assert_array_equal(voxels.distance_codes(put(links)).numpy(), distance_codes_of(links))
 
 
 @pytest.mark.parametrize("name", CODES)
@@ -218,3 +221,19 @@ def test_pruning_keeps_values(put):
     assert_array_equal(pruned.links.numpy() >= 0, kept)
     # The new centres fall on the old within rounding.
     assert_allclose(pruned.sh.numpy(), sh[links[kept]], rtol=0, atol=accuracy.VALUE_TOLERANCE)
+
+
+@pytest.mark.parametrize("shape", [(17, 9, 256), (8, 11, 264), (1, 2, 2048), (23, 1, 520)], ids=str)
+@pytest.mark.parametrize("occupied", [0, 1, 12])
+def test_distances_in_long_lines_along_z(put, shape, occupied):
+    """A GPU takes those of 256 to 2048 voxels, in eights, by another method."""
+    links = Volume(shape, occupied).links()
+    assert_array_equal(voxels.distance_codes(put(links)).numpy(), distance_codes_of(links))
+
+
+def test_skip_codes_in_place_keep_solid_lines(put):
+    links = np.arange(7 * 9 * 40, dtype=np.int32).reshape(7, 9, 40)
+    links[np.random.default_rng(0).random(links.shape) < 0.1] = -9
+    links[2:, 4:, 21:] = -9
+    found = put(links.copy())
+    assert_array_equal(voxels.skip_codes(found, out=found).numpy(), reference.skip_codes(links))

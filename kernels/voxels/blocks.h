@@ -1,7 +1,8 @@
 /* Volumes as blocks of 4x4x4 bits, and what follows from them: skip codes and a ray's occupancy.
 
-   An item is a block. Neighbouring GPU threads take neighbours along z, so a warp moves 512
-   contiguous bytes with each vector. Links are read once; a block with nothing in it is then
+   An item is a block or, when skip codes are written, one of its four slabs along x, so that the
+   writes move through memory in order. Neighbouring GPU threads take neighbours along z, so a warp
+   moves 512 contiguous bytes with each vector. Links are read once; a line with none is then
    written without being read again. Bytes bound all of it. */
 #ifndef LK_VOXELS_BLOCKS_H
 #define LK_VOXELS_BLOCKS_H
@@ -105,45 +106,73 @@ LK_INLINE void lk_bits_item(const lk_blocks_args *args, int index, lk_share shar
     }
 }
 
+/* The items of lk_voxel_skip_codes. */
+LK_INLINE lk_shape lk_slabs_of(lk_shape shape) {
+    lk_shape slabs = lk_coarser(shape, LK_BLOCK_LEVEL);
+    slabs.side[0] = shape.side[0];
+    return slabs;
+}
+
+/* The code of a block's voxels whose 2x2x2 block is empty. */
+LK_INLINE int32_t lk_clear_code(const lk_blocks_args *args, const int block[3], uint64_t bits) {
+    int level = bits ? 1 : LK_BLOCK_LEVEL;
+    while (!bits && level < args->top && !*lk_filled_flag(args, block, level + 1)) {
+        level++;
+    }
+    return -1 - lk_min(level, args->top);
+}
+
 LK_INLINE void lk_skip_codes_item(const lk_blocks_args *args, int index, lk_share share) {
     (void)share;
     const lk_shape shape = args->grid.shape;
+    const int32_t *links = args->grid.links;
     int block[3];
-    lk_coordinates(lk_coarser(shape, LK_BLOCK_LEVEL), index, block);
-    const uint64_t bits = args->bits[index];
-    int clear_level = bits ? 1 : LK_BLOCK_LEVEL;
-    for (int level = LK_BLOCK_LEVEL + 1; !bits && level <= args->top; level++) {
-        clear_level += !*lk_filled_flag(args, block, level);
-    }
-    const int32_t code = -1 - lk_min(clear_level, args->top);
-    const bool quads = lk_is_quads(shape, args->codes) && lk_is_quads(shape, args->grid.links);
-    if (quads && !bits) {
-        const lk_quad codes = {{code, code, code, code}};
-        LK_UNROLL
-        for (int line = 0; line < 16; line++) {
-            *(lk_quad *)(args->codes + lk_line_offset(shape, block, line)) = codes;
-        }
-        return;
-    }
+    lk_coordinates(lk_slabs_of(shape), index, block);
+    const int x = block[0], slab = x % 4;
+    block[0] /= 4;
+    const int at = lk_offset(lk_coarser(shape, LK_BLOCK_LEVEL), block[0], block[1], block[2]);
+    const uint64_t bits = args->bits[at];
+    const unsigned linked = (uint16_t)(bits >> 16 * slab);
+    const unsigned paired = linked | (uint16_t)(bits >> 16 * (slab ^ 1));
+    /* In place, a line of links is left alone only if all its 32-byte sector is, as writing part of
+       a sector costs a GPU more than writing it whole. */
+    const bool in_sectors = args->codes == links && shape.side[2] % 8 == 0;
+    const unsigned settled = in_sectors && linked ? linked & args->bits[at ^ 1] >> 16 * slab : 0;
+    const int32_t code = lk_clear_code(args, block, bits);
+
+    const int start = lk_offset(shape, x, 4 * block[1], 4 * block[2]), pitch = shape.side[2];
+    const int lines = lk_min(4, shape.side[1] - 4 * block[1]);
     const int length = lk_min(4, shape.side[2] - 4 * block[2]);
-    for (int line = 0; line < 16; line++) {
-        if (4 * block[0] + line / 4 >= shape.side[0] || 4 * block[1] + line % 4 >= shape.side[1]) {
+    const bool quads = lk_is_quads(shape, args->codes) && lk_is_quads(shape, links);
+    lk_quad kept[4] = {0};
+    LK_UNROLL
+    for (int y = 0; y < 4; y++) {
+        if (quads && y < lines && linked >> 4 * y & 15 && ~settled >> 4 * y & 15) {
+            kept[y] = *(const lk_quad *)(links + start + y * pitch);
+        }
+    }
+    LK_UNROLL
+    for (int y = 0; y < 4; y++) {
+        if (y >= lines || !(~settled >> 4 * y & 15)) {
             continue;
         }
-        const int start = lk_line_offset(shape, block, line);
+        const int first = start + y * pitch;
         lk_quad quad;
         LK_UNROLL
         for (int z = 0; z < 4; z++) {
-            const int bit = 4 * line + z;
-            const bool crowded = bits >> (bit & 0x2a) & 0x330033; /* its 2x2x2 block */
-            const bool linked = z < length && (bits >> bit & 1);
-            quad.word[z] = linked ? args->grid.links[start + z] : crowded ? -1 : code;
-            if (!quads && z < length) {
-                args->codes[start + z] = quad.word[z];
-            }
+            const bool crowded = paired >> (4 * (y & 2) + (z & 2)) & 0x33; /* its 2x2x2 block */
+            quad.word[z] = linked >> (4 * y + z) & 1 ? kept[y].word[z] : crowded ? -1 : code;
         }
         if (quads) {
-            *(lk_quad *)(args->codes + start) = quad;
+            *(lk_quad *)(args->codes + first) = quad;
+            continue;
+        }
+        LK_UNROLL
+        for (int z = 0; z < 4; z++) {
+            if (z < length) {
+                args->codes[first + z] =
+                    linked >> (4 * y + z) & 1 ? links[first + z] : quad.word[z];
+            }
         }
     }
 }

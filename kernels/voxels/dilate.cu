@@ -8,7 +8,8 @@ namespace {
 
 using namespace lk;
 
-constexpr int THREADS = 256, SLABS = 16;
+/* On an H100, longer walks lose more by scattering the accesses than they save in reads from L2. */
+constexpr int THREADS = 256, SLABS = 4;
 
 template <typename Word> __device__ __forceinline__ Word nonzero_bytes(Word word) {
     constexpr Word ONES = static_cast<Word>(~Word{0}) / 255, LOW = ONES * 127;

@@ -33,13 +33,16 @@ LK_INLINE int lk_line_start(lk_lines lines, int line) {
     return line / lines.stride * lines.stride * lines.length + line % lines.stride;
 }
 
-/* The result at i, from that at i - 1, or LK_MAX_SIDE at the start. last[value * pitch] is one more
-   than the last position of each value below `length`; it starts as zeros. Larger values,
-   which cannot expire within the line, share one more entry. */
-LK_INLINE int lk_sweep(int before, int value, int i, int length, uint16_t *last, int pitch) {
-    const int expires = last[lk_min(before, length) * pitch] + before;
-    last[lk_min(value, length) * pitch] = (uint16_t)(i + 1);
-    return lk_min(value, before + (expires <= i));
+/* The result at i, from that at i - 1, or LK_MAX_SIDE at the start. last[value * pitch] is the last
+   position of each value below `length`, and starts as bytes of LK_NEVER. Larger values, which
+   cannot expire within the line, share one more entry. */
+enum { LK_NEVER = 0x80 };
+
+LK_INLINE int lk_sweep(int before, int value, int i, int length, int16_t *last, int pitch) {
+    const int bytes = pitch * (int)sizeof *last; /* so that an address takes one instruction */
+    const int age = i - *(int16_t *)((char *)last + lk_min(before, length) * bytes);
+    *(int16_t *)((char *)last + lk_min(value, length) * bytes) = (int16_t)i;
+    return lk_min(lk_min(value, before + 1), lk_max(before, age));
 }
 
 #endif

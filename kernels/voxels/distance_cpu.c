@@ -33,9 +33,9 @@ static void sweep_lines(const void *context, int task) {
     const int first = task * job.together, length = job.lines.length;
     const int count = lk_min(job.together, job.lines.count - first);
     int starts[MOST_LINES], results[MOST_LINES];
-    uint16_t last[TABLE_ENTRIES];
+    int16_t last[TABLE_ENTRIES];
     for (int backward = 0; backward < 2; backward++) {
-        memset(last, 0, sizeof *last * count * (length + 1));
+        memset(last, LK_NEVER, sizeof *last * count * (length + 1));
         for (int line = 0; line < count; line++) {
             starts[line] = lk_line_start(job.lines, first + line);
             results[line] = LK_MAX_SIDE;

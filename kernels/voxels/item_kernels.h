@@ -10,7 +10,7 @@
 
 // NOLINTBEGIN(misc-definitions-in-headers): each build includes this once
 LK_ITEM_KERNEL(lk_voxel_bits, lk_blocks_args, lk_bits_item, 1, 1024)
-LK_ITEM_KERNEL(lk_voxel_skip_codes, lk_blocks_args, lk_skip_codes_item, 1, 1024)
+LK_ITEM_KERNEL(lk_voxel_skip_codes, lk_blocks_args, lk_skip_codes_item, 1, 4096)
 LK_ITEM_KERNEL(lk_voxel_cell_bits, lk_blocks_args, lk_cell_bits_item, 1, 4096)
 LK_ITEM_KERNEL(lk_voxel_sample, lk_sample_args, lk_sample_item, 8, 512)
 LK_ITEM_KERNEL(lk_voxel_sample_density, lk_sample_args, lk_sample_item, 1, 4096)

@@ -37,6 +37,7 @@ lk_status lk_skip_codes(const lk_codes_args *args, lk_target target) {
         LK_TRY(lk_zero(flags, arena.base + arena.used - flags, target));
     }
     LK_TRY(LK_RUN(lk_voxel_bits, &job, target));
+    job.items.count = lk_volume(lk_slabs_of(args->shape));
     return LK_RUN(lk_voxel_skip_codes, &job, target);
 }
 
