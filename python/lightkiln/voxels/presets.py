@@ -91,6 +91,7 @@ def default_recipe(resolution: int = 576, steps: int = 8000, kind: Kind = "bound
     recipe = replace(
         recipe,
         stages=tuple(stages),
+        stop_threshold=1e-3,
         band_decay=(0, 0.004, 0.008),
         slices=32,
         records=max(_FEWEST_RECORDS, _CAPTURE_RECORDS_PER_RAY * stages[-1].rays),
@@ -155,7 +156,7 @@ def _bounded_recipe(resolution: int, steps: int) -> Recipe:
         )
     return Recipe(
         tuple(stages),
-        stop_threshold=1e-3,
+        stop_threshold=6e-3,
         stratified=True,
         alpha_weight=0.25,
         decay=0.93,
