@@ -2,7 +2,7 @@
    lines in step, so that it uses whole cache lines and their chains of lookups overlap. */
 #include "voxels/distance.h"
 
-enum { MOST_LINES = 64, TABLE_ENTRIES = 2 * (LK_MAX_SIDE + 1) };
+enum { MOST_LINES = 64, GROUPS_PER_TASK = 4, TABLE_ENTRIES = 2 * (LK_MAX_SIDE + 1) };
 
 static void find_nearest(const void *context, int x) {
     const lk_codes_args *args = context;
@@ -28,9 +28,8 @@ typedef struct {
     uint16_t *distances;
 } sweep_job;
 
-static void sweep_lines(const void *context, int task) {
-    const sweep_job job = *(const sweep_job *)context;
-    const int first = task * job.together, length = job.lines.length;
+static void sweep_together(sweep_job job, int first) {
+    const int length = job.lines.length;
     const int count = lk_min(job.together, job.lines.count - first);
     int starts[MOST_LINES], results[MOST_LINES];
     int16_t last[TABLE_ENTRIES];
@@ -51,6 +50,16 @@ static void sweep_lines(const void *context, int task) {
     }
 }
 
+/* A task takes several groups, or two threads would write to the same cache lines at once. */
+static void sweep_lines(const void *context, int task) {
+    const sweep_job job = *(const sweep_job *)context;
+    const int start = task * GROUPS_PER_TASK * job.together;
+    const int end = lk_min(start + GROUPS_PER_TASK * job.together, job.lines.count);
+    for (int first = start; first < end; first += job.together) {
+        sweep_together(job, first);
+    }
+}
+
 static void write_codes(const void *context, int x) {
     const lk_codes_args args = *(const lk_codes_args *)context;
     const uint16_t *distances = args.workspace;
@@ -67,7 +76,8 @@ lk_status LK_CPU_BUILD(lk_distance_codes)(const lk_codes_args *args, lk_target t
         const lk_lines lines = lk_lines_along(args->shape, axis);
         const sweep_job job = {lines, lk_min(MOST_LINES, TABLE_ENTRIES / (lines.length + 1)),
                                args->workspace};
-        lk_parallel_for(lk_ceil_div(lines.count, job.together), sweep_lines, &job);
+        lk_parallel_for(lk_ceil_div(lines.count, GROUPS_PER_TASK * job.together), sweep_lines,
+                        &job);
     }
     lk_parallel_for(args->shape.side[0], write_codes, args);
     return LK_OK;

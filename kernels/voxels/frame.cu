@@ -1,125 +1,97 @@
-/* A camera's rays on the GPU. A thread owns a pixel, and a warp a tile of 8x4, whose rays meet the
-   same voxels at about the same time and so share cache lines.
+/* Images on the GPU; tile.cuh has the layout. A warp alternates between two jobs. Marching has a
+   lane for each ray and needs densities alone; samples that absorb light are held in shared memory,
+   as an index and a weight. When some ray can hold no more, shading.cuh colours them all.
 
-   Each turn, every lane skips or takes one sample. The corners that changed since a lane's last
-   colour, about three of eight, are listed and then coloured by all lanes alike, so that the costly
-   part runs with full warps. Colours wait in shared memory. */
-#include "core/launch.cuh"
-#include "voxels/pixel.h"
+   Every load is scattered, and L1's data stage bounds the kernel. */
+#include "voxels/shading.cuh"
+#include "voxels/tile.cuh"
 
 namespace {
 
 using namespace lk;
 
-constexpr int TILE_WIDTH = 8, TILE_HEIGHT = 8, THREADS = TILE_WIDTH * TILE_HEIGHT;
+constexpr int RESIDENT_TILES = 8; /* on an H100, more lose in L1's hits what they hide of latency */
 
-__device__ __forceinline__ int2 own_pixel() {
-    return {static_cast<int>(blockIdx.x * TILE_WIDTH + threadIdx.x % TILE_WIDTH),
-            static_cast<int>(blockIdx.y * TILE_HEIGHT + threadIdx.x / TILE_WIDTH)};
+/* 0 for an empty voxel. Written plainly, each load would fetch the array's address again. */
+__device__ __forceinline__ float density_of(const lk_grid &grid, int link) {
+    float density;
+    asm("{ .reg .pred p; setp.lt.u32 p, %2, %3; mov.f32 %0, 0f00000000;"
+        "  @p ld.global.nc.f32 %0, [%1]; }"
+        : "=&f"(density)
+        : "l"(grid.values.density + link), "r"(link), "r"(grid.rows));
+    return density;
 }
 
-struct tile_memory {
-    float4 colors[8][WARP];
-    int rows[8 * WARP];
-    uint8_t places[8 * WARP]; /* of those rows in `colors` */
-};
-
-/* Colours each lane's `wanted` corners. */
-template <int BASIS>
-__device__ __forceinline__ void color_corners(const lk_grid &grid, const lk_ray &ray,
-                                              const lk_corners &corners, unsigned wanted,
-                                              tile_memory &memory) {
-    const int lane = lane_index();
-    int count = 0;
+/* Adds a window of samples to all of `sums` but the colour. Returns how many it put in `held`. */
+__device__ __forceinline__ int take_window(const lk_frame_args &args, const lk_ray &ray,
+                                           ray_cursor &cursor, lk_sums &sums, held_sample *held) {
+    const lk_grid &grid = args.grid;
+    ordered_cell cells[WINDOW];
+    int links[WINDOW][8], count = 0;
+    int common_bits = -1; /* of the last cell's links: negative if they all are */
+    float density[WINDOW][8];
 #pragma unroll
-    for (int corner = 0; corner < 8; corner++) {
-        const bool listed = (wanted >> corner & 1) && corners.rows[corner] >= 0;
-        const unsigned lanes = __ballot_sync(ALL_LANES, listed);
-        if (listed) {
-            const int at = count + __popc(lanes & ((1u << lane) - 1));
-            memory.rows[at] = corners.rows[corner];
-            memory.places[at] = corner * WARP + lane;
-        }
-        count += __popc(lanes);
-    }
-    __syncwarp();
-    for (int first = 0; first < count; first += WARP) {
-        const int at = min(first + lane, count - 1), place = memory.places[at];
-        float direction[3], basis[LK_MAX_BASIS], color[3];
-        for (int a = 0; a < 3; a++) {
-            direction[a] = __shfl_sync(ALL_LANES, ray.direction[a], place % WARP);
-        }
-        lk_harmonics(direction, basis);
-        lk_row_color(&grid, memory.rows[at], BASIS, basis, color);
-        if (first + lane < count) {
-            memory.colors[place / WARP][place % WARP] = {color[0], color[1], color[2], 0.0f};
+    for (int i = 0; i < WINDOW; i++) {
+        cells[i] = ordered_cell_of(grid, ray, cursor.next + i);
+#pragma unroll
+        for (int corner = 0; corner < 8; corner++) {
+            links[i][corner] = __ldg(at_corner(grid.links, grid.shape, cells[i], corner));
         }
     }
-    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < WINDOW; i++) {
+#pragma unroll
+        for (int corner = 0; corner < 8; corner++) {
+            density[i][corner] = density_of(grid, links[i][corner]);
+            common_bits &= i == WINDOW - 1 ? links[i][corner] : -1;
+        }
+    }
+    const auto has_stopped = [&] { return sums.light < args.march.stop_threshold; };
+#pragma unroll
+    for (int i = 0; i < WINDOW; i++) {
+        const float sigma = interpolate(cells[i], density[i]);
+        if (sigma > args.march.sigma_threshold && cursor.next + i < ray.count && !has_stopped()) {
+            lk_sample sample = lk_absorb(&args.march, &ray, cursor.next + i, sigma);
+            sample.before = sums.light;
+            held[count++] = {lk_weight(&sample), sample.index};
+            sums.depth += lk_depth_weight(&sample) * lk_distance(&ray, &sample);
+            sums.light *= sample.passes;
+        }
+    }
+    cursor.next = has_stopped() ? ray.count : cursor.next + WINDOW;
+    cursor.inside = common_bits >= 0 && cursor.next < ray.count;
+    return count;
 }
 
 template <int BASIS>
 __global__
-__launch_bounds__(THREADS) void frame_kernel(const __grid_constant__ lk_frame_args args) {
-    __shared__ tile_memory tiles[THREADS / WARP];
-    tile_memory &memory = tiles[warp_index()];
+__launch_bounds__(TILE_THREADS,
+                  RESIDENT_TILES) void frame_kernel(const __grid_constant__ lk_frame_args args) {
+    __shared__ shading_memory warps[TILE_THREADS / WARP];
+    shading_memory &memory = warps[warp_index()];
     const lk_grid &grid = args.grid;
     const auto [x, y] = own_pixel();
     const bool in_image = x < args.view.width && y < args.view.height;
-    const lk_ray ray = lk_pixel_ray(&args, x, y);
-    lk_corners corners = lk_no_corners();
+    const lk_ray ray = pixel_ray(args, x, y);
+    lk_harmonics(ray.direction, memory.basis[lane_index()]);
+    ray_cursor cursor = first_cursor(grid, ray, in_image);
     lk_sums sums = lk_no_sums();
-    lk_cell cell;
-    int next = lk_next_sample(&grid, &ray, in_image ? 0 : ray.count, &cell);
-    while (__any_sync(ALL_LANES, next < ray.count)) {
-        float sigma = 0.0f;
-        if (next < ray.count) {
-            cell = lk_cell_of(&grid, &ray, next);
-            const int empty = lk_empty_samples(&grid, &ray, &cell);
-            sigma = empty ? 0.0f : lk_enter_cell(&grid, &cell, &corners);
-            next += max(empty, 1);
-        }
-        const bool found = sigma > args.march.sigma_threshold;
-        if (!__any_sync(ALL_LANES, found)) {
-            continue;
-        }
-        color_corners<BASIS>(grid, ray, corners, found ? corners.uncolored : 0, memory);
-        if (found) {
-            lk_sample sample = lk_absorb(&args.march, &ray, next - 1, sigma);
-            sample.before = sums.light;
-            sample.color[0] = sample.color[1] = sample.color[2] = 0.5f;
-#pragma unroll
-            for (int corner = 0; corner < 8; corner++) {
-                if (corners.rows[corner] >= 0) {
-                    const float4 color = memory.colors[corner][lane_index()];
-                    const float weight = lk_corner_weight(&cell, corner);
-                    sample.color[0] += weight * color.x;
-                    sample.color[1] += weight * color.y;
-                    sample.color[2] += weight * color.z;
-                }
+    const auto goes_on = [&] { return __any_sync(ALL_LANES, cursor.next < ray.count); };
+    while (goes_on()) {
+        int held = 0;
+        do {
+            skip_a_little(grid, ray, cursor);
+            if (cursor.inside) {
+                held += take_window(args, ray, cursor, sums, memory.held[lane_index()] + held);
             }
-            lk_blend(&sums, &ray, &sample, false);
-            next = sums.light < args.march.stop_threshold ? ray.count : next;
-            corners.uncolored = 0;
-        }
+        } while (!__any_sync(ALL_LANES, held > MOST_HELD - WINDOW) && goes_on());
+        shade<BASIS>(grid, ray, held, memory, sums.color);
     }
     if (in_image) {
         lk_finish(&sums, &args.march);
         const lk_line line = lk_faces_forward(&grid) ? lk_pixel_line(&args.view, x, y) : lk_line{};
         lk_store_sums(&grid, &args.march, &line, &sums, &args.out, y * args.view.width + x);
     }
-}
-
-__global__
-__launch_bounds__(THREADS) void weights_kernel(const __grid_constant__ lk_frame_args args) {
-    const auto [x, y] = own_pixel();
-    if (x < args.view.width && y < args.view.height) {
-        lk_weigh_pixel(&args, x, y);
-    }
-}
-
-launch_shape tiles(const lk_view &view) {
-    return {lk_ceil_div(view.width, TILE_WIDTH), THREADS, 0, lk_ceil_div(view.height, TILE_HEIGHT)};
 }
 
 } // namespace
@@ -129,9 +101,5 @@ lk_status lk_voxel_frame_cuda(const lk_frame_args *args, lk_target target) {
     const auto kernel = basis == 9   ? frame_kernel<9>
                         : basis == 4 ? frame_kernel<4>
                                      : frame_kernel<1>;
-    return launch(kernel, tiles(args->view), target, *args);
-}
-
-lk_status lk_voxel_weights_cuda(const lk_frame_args *args, lk_target target) {
-    return launch(weights_kernel, tiles(args->view), target, *args);
+    return launch(kernel, tiles_of(args->view), target, *args);
 }

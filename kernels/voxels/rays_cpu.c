@@ -1,6 +1,5 @@
 /* Images, rays and their gradients on the CPU. A task is a row of pixels, or a run of rays. */
 #include "voxels/gradient.h"
-#include "voxels/pixel.h"
 #include "voxels/walk_cpu.h"
 
 enum { RAYS_PER_TASK = 64 };
@@ -30,10 +29,46 @@ lk_status LK_CPU_BUILD(lk_voxel_frame)(const lk_frame_args *args, lk_target targ
     return LK_OK;
 }
 
+LK_INLINE void raise_corners(const lk_frame_args *args, const lk_cell *cell, float weight) {
+    LK_UNROLL
+    for (int corner = 0; corner < 8; corner++) {
+        lk_atomic_raise(args->weights + lk_corner_offset(args->grid.shape, cell, corner), weight);
+    }
+}
+
+/* The maximum-weight render of one pixel, through a dense volume. */
+LK_INLINE void weigh_pixel(const lk_frame_args *args, int x, int y) {
+    const lk_grid *grid = &args->grid;
+    const lk_line line = lk_pixel_line(&args->view, x, y);
+    const lk_ray ray = lk_cast(grid, &args->march, &line);
+    float light = 1.0f;
+    lk_cell cell;
+    for (int i = 0; (i = lk_next_sample(grid, &ray, i, &cell)) < ray.count; i++) {
+        float density[8];
+        LK_UNROLL
+        for (int corner = 0; corner < 8; corner++) {
+            density[corner] = grid->values.density[lk_corner_offset(grid->shape, &cell, corner)];
+        }
+        const float sigma = lk_interpolate(&cell, density);
+        if (sigma > args->march.sigma_threshold) {
+            const float passes = lk_transmittance(sigma, ray.length);
+            raise_corners(args, &cell, light * (1.0f - passes));
+            light *= passes;
+            if (light < args->march.stop_threshold && i < ray.count - 1) {
+                return;
+            }
+        }
+    }
+    if (args->march.last_sample_opaque && ray.count > 0) {
+        cell = lk_cell_of(grid, &ray, ray.count - 1);
+        raise_corners(args, &cell, 1.0f);
+    }
+}
+
 static void weigh_row(const void *context, int y) {
     const lk_frame_args args = *(const lk_frame_args *)context;
     for (int x = 0; x < args.view.width; x++) {
-        lk_weigh_pixel(&args, x, y);
+        weigh_pixel(&args, x, y);
     }
 }
 

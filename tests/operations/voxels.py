@@ -61,7 +61,10 @@ def contents(grid):
 
 
 def draw_links(dice):
-    shape = draw_shape(dice)
+    """A GPU has other kernels for long lines of whole vectors."""
+    shape = dice.pick(
+        draw_shape(dice), (dice.size(1, 18), dice.size(1, 5), dice.pick(256, 260, 272))
+    )
     return voxel_cases.links_for(dice.floats(*shape, low=0) < dice.pick(0.002, 0.3), 100)
 
 
