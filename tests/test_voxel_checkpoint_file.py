@@ -204,3 +204,9 @@ def test_parts_of_version_2_that_do_not_agree_are_named(tmp_path, spoil, cause):
     checkpoint.write(file, replace(saved, **spoil(saved)))
     with pytest.raises(ValueError, match=rf"run\.checkpoint: .*{cause}"):
         checkpoint.read(file)
+
+
+def test_cameras_inside_dense_voxels_can_be_refined():
+    settings = SETTINGS_2 | {"radius": 1500, "recipe": replace(RECIPE_2, first_density=1000)}
+    grid = voxels.fit(capture(), device="cpu", **settings)
+    assert np.isfinite(grid.calibration.poses).all()

@@ -119,7 +119,8 @@ def _draw(
 def _typical_depth(seen: Rendering, fallback: float) -> float:
     depth, alpha = to_numpy(seen.depth), to_numpy(seen.alpha)
     hit = alpha > 0.5 * alpha.max()
-    return float(np.median(depth[hit] / alpha[hit])) if hit.any() else fallback
+    median = float(np.median(depth[hit] / alpha[hit])) if hit.any() else 0
+    return median if 0 < median < np.inf else fallback  # it is 0 from inside dense voxels
 
 
 def _pose_slopes(

@@ -60,6 +60,8 @@ class HostGrid:
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+        if self.background is not None and self.background.frame is None:
+            Frame(center, np.diag(radius).tolist())  # the default, which a flat box cannot be
 
 
 def check_shape(shape: Sequence[int]) -> None:

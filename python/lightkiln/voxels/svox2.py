@@ -14,7 +14,7 @@ from lightkiln.files import replacing
 from lightkiln.stored_arrays import NPY_DAMAGE
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.host_grid import HostGrid, check_background_links, check_shape
-from lightkiln.voxels.options import Frame, Options
+from lightkiln.voxels.options import Options
 from lightkiln.voxels.packing import MAX_INFLATION
 
 _SPHERICAL_HARMONICS = 1  # svox2's basis_type
@@ -99,11 +99,7 @@ def _grid(archive: zipfile.ZipFile) -> HostGrid:
         background = Background(
             _array(archive, "background_links"), _array(archive, "background_data")
         )
-    grid = HostGrid(links, density, sh, center, radius, Options(), background)
-    if background is not None:  # which lies around the box, so that must not be flat
-        x, y, z = grid.radius
-        Frame(grid.center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
-    return grid
+    return HostGrid(links, density, sh, center, radius, Options(), background)
 
 
 def _check_members(archive: zipfile.ZipFile, file_size: int) -> None:
