@@ -101,6 +101,16 @@ __device__ __forceinline__ void start_weight_gradients(network_sums &total, cons
     start_outer_product(total.output, tile.last_inputs, tile.output_gradient, warp);
 }
 
+/* To an aligned pair in device memory. */
+__device__ __forceinline__ void add_floats(float *sums, float2 terms) {
+#if __CUDA_ARCH__ >= 900
+    atomicAdd(reinterpret_cast<float2 *>(sums), terms);
+#else
+    atomicAdd(sums, terms.x);
+    atomicAdd(sums + 1, terms.y);
+#endif
+}
+
 template <bool Training>
 __device__ __forceinline__ void add_to_latents(void *gradient, int index, half2 pair) {
     const float2 terms = __half22float2(pair);
@@ -108,8 +118,7 @@ __device__ __forceinline__ void add_to_latents(void *gradient, int index, half2 
         atomicAdd(static_cast<unsigned long long *>(gradient) + (index >> 1),
                   lk_join_fixed(lk_fixed_gradient(terms.x), lk_fixed_gradient(terms.y)));
     } else {
-        atomicAdd(static_cast<float *>(gradient) + index, terms.x);
-        atomicAdd(static_cast<float *>(gradient) + index + 1, terms.y);
+        add_floats(static_cast<float *>(gradient) + index, terms);
     }
 }
 
@@ -180,6 +189,13 @@ __device__ __forceinline__ void write_network_sums(float *partial, network_sums 
         }
         partial[LK_BIASES_AT + LK_OUTPUT_ROW + thread] = sum;
     }
+}
+
+/* Whether the group with that tile goes round again. It does while the block's first group has a
+   tile, if need be on texels that do not count, so that all threads pass equally many barriers.
+   Otherwise racecheck loses track of the block's later barriers, and reports races across them. */
+__device__ __forceinline__ bool has_work(int tile, int group, int tiles) {
+    return tile - group * static_cast<int>(gridDim.x) < tiles;
 }
 
 template <typename Args> struct with_partials : Args {

@@ -216,10 +216,11 @@ __global__ __launch_bounds__(THREADS, 1) void gradient_kernel(
     sums total = {};
     half2 corners[LK_CORNERS];
     round_corners(corners, next_corners);
-    for (int i = first; i < args.batch.count; i += groups) {
+    for (int i = first; has_work(i, group, args.batch.count); i += groups) {
         const cell here = next;
+        const int source_row = i < args.batch.count ? here.y : LK_TEXTURE_MAX_SIZE;
         const lane_samples samples(args.image, args.texture.chain.mips[0], args.texture.channels,
-                                   here.x, here.y);
+                                   here.x, source_row);
         tile_number += stride - (tile_number + stride >= args.batch.total ? args.batch.total : 0);
         next = cell(args.texture, tile_number, warp);
 #pragma unroll

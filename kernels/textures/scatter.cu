@@ -4,7 +4,7 @@
    each of 64 samples. The gradient of the inputs goes back the way that gather.cuh brought them.
 
    Registers hold the gradients of all weights for the whole launch, and a tile's nodes. Those of
-   the taps and offsets are atomic sums in shared memory, in fixed point when training so that runs
+   the taps and offsets are atomic sums, in fixed point when training so that runs
    repeat. Device memory sees an atomic addition per node pair whenever the next texel is in another
    cell. Latency bounds the kernel.
 
@@ -32,7 +32,8 @@ struct shared_memory {
 };
 
 /* Cards with room for two groups have room for the sums of the taps and offsets too, after the
-   tiles. On the others those are added up in the block's partial. */
+   tiles. On the others those are added up in the block's partial, as float32 sums always are:
+   in shared memory, each of their atomic additions is a loop. */
 size_t shared_bytes(int threads) {
     return sizeof(shared_memory) +
            (threads / GROUP - 1) * (sizeof(tile_memory) + sizeof(float) * INPUT_PARAMETERS);
@@ -53,8 +54,7 @@ template <bool Training> __device__ __forceinline__ void add_pair(float *sums, f
         atomicAdd(reinterpret_cast<int *>(sums), lk_round(terms.x));
         atomicAdd(reinterpret_cast<int *>(sums) + 1, lk_round(terms.y));
     } else {
-        atomicAdd(sums, terms.x);
-        atomicAdd(sums + 1, terms.y);
+        add_floats(sums, terms);
     }
 }
 
@@ -272,8 +272,8 @@ __global__ __launch_bounds__(THREADS, 1) void scatter_kernel(
                           tile,
                           shared.stencils[warp_index()],
                           reinterpret_cast<warp_rows *>(&tile.input_gradient)[warp],
-                          GROUPS > 1 ? reinterpret_cast<float *>(shared.tiles + GROUPS)
-                                     : partial + LK_TAPS_AT};
+                          Training && GROUPS > 1 ? reinterpret_cast<float *>(shared.tiles + GROUPS)
+                                                 : partial + LK_TAPS_AT};
 
     for (int i = static_cast<int>(threadIdx.x); i < INPUT_PARAMETERS; i += THREADS) {
         at.input_sums[i] = 0.0f;
@@ -287,8 +287,8 @@ __global__ __launch_bounds__(THREADS, 1) void scatter_kernel(
 
     network_sums total = {};
     const int blocks = static_cast<int>(gridDim.x);
-    for (int i = group * blocks + static_cast<int>(blockIdx.x); i < tile_count(args);
-         i += GROUPS * blocks) {
+    for (int i = group * blocks + static_cast<int>(blockIdx.x);
+         has_work(i, group, tile_count(args)); i += GROUPS * blocks) {
         if constexpr (Training) {
             train_tile(at, total, args, i);
         } else {
