@@ -18,10 +18,11 @@ enum { LATENTS, TAPS, OFFSETS, WEIGHTS, SCALES, BIASES, RANGES, TEXTURE_ARGS };
 
 int lk_parse_texture(PyObject *object, void *result) {
     lk_texture *texture = result;
-    lk_texture_shape shape;
+    lk_texture_shape shape = {.bits = LK_CODE_BITS};
     Py_ssize_t counts;
-    if (!PyArg_ParseTuple(object, "iiiiiiy#", &shape.width, &shape.height, &texture->channels,
-                          &shape.cell, &shape.levels, &shape.tap_rows, &shape.features, &counts)) {
+    if (!PyArg_ParseTuple(object, "iiiiiiy#|i", &shape.width, &shape.height, &texture->channels,
+                          &shape.cell, &shape.levels, &shape.tap_rows, &shape.features, &counts,
+                          &shape.bits)) {
         return 0;
     }
     shape.pairs = counts <= 2 * LK_MAX_LEVELS ? (int)counts / 2 : 0;
@@ -51,8 +52,11 @@ static int begin(lk_call *call, lk_texture *texture, lk_region image, PyObject *
     }
     const lk_tensor *t = call->tensors;
     texture->packed = t[LATENTS].dtype == LK_UINT8;
-    if (t[LATENTS].shape[0] != chain->latents >> texture->packed ||
-        (chain->levels > 1 && !t[OFFSETS].object)) {
+    const int words = lk_ceil_div(chain->code_bytes, LK_CODE_WORD);
+    const bool fits = texture->packed ? t[LATENTS].shape[0] == words * LK_CODE_WORD &&
+                                            (uintptr_t)t[LATENTS].data % LK_CODE_WORD == 0
+                                      : t[LATENTS].shape[0] == chain->latents;
+    if (!fits || (chain->levels > 1 && !t[OFFSETS].object)) {
         lk_call_refuse(call, "the texture must have %d latents, and offsets for its mips",
                        chain->latents);
         return -1;
@@ -189,8 +193,10 @@ enum { TO_LATENTS = TEXTURE_ARGS, TO_PARAMETERS, WORKSPACE, BACKWARD_ARGS };
 
 static PyObject *run_backward(lk_call *call, lk_texture_backward_args *job) {
     const lk_tensor *t = call->tensors;
-    if (t[SCALES].object || !lk_is_workspace(&t[WORKSPACE], lk_texture_backward_workspace())) {
-        return lk_call_refuse(call, "weights must have no scales, and the workspace must fit");
+    if (t[SCALES].object || (uintptr_t)t[TO_LATENTS].data % (2 * sizeof(float)) != 0 ||
+        !lk_is_workspace(&t[WORKSPACE], lk_texture_backward_workspace())) {
+        return lk_call_refuse(
+            call, "weights must have no scales, and the buffers must fit and be aligned");
     }
     job->latent_gradient = t[TO_LATENTS].data;
     job->parameter_gradient = t[TO_PARAMETERS].data;

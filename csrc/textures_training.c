@@ -144,18 +144,17 @@ static PyObject *train(PyObject *Py_UNUSED(module), PyObject *args) {
     int ignore_masked;
     lk_texture_train_args job = {0};
     lk_call call = {.name = "compress", .args = table, .count = COUNT};
-    if (!PyArg_ParseTuple(args, "OOO&(ipf)OKiiO!(ff)(ff)", &tensors, &stream, lk_parse_texture,
+    if (!PyArg_ParseTuple(args, "OOO&(ipf)OKiiO!(ff)", &tensors, &stream, lk_parse_texture,
                           &texture, &job.loss.mask_channel, &ignore_masked, &job.loss.mask_margin,
                           &mip_weights, &seed, &job.first_step, &job.steps_per_epoch, &PyArray_Type,
-                          &schedule, &job.network_betas.momentum, &job.network_betas.variance,
-                          &job.latent_betas.momentum, &job.latent_betas.variance)) {
+                          &schedule, &job.network_betas.momentum, &job.network_betas.variance)) {
         return NULL;
     }
     job.chain = texture.chain;
     job.channels = texture.channels;
     job.loss.ignore_masked = ignore_masked;
     lk_name_image(&call, job.chain.mips[0].width, job.chain.mips[0].height, job.channels);
-    lk_name_size(&call.sizes, "N", job.chain.latents / 2, ORIGIN);
+    lk_name_size(&call.sizes, "N", job.chain.code_bytes, ORIGIN);
     lk_name_size(&call.sizes, "M", job.chain.mip_texels, ORIGIN);
     if (lk_call_begin(&call, tensors, stream) < 0) {
         return NULL;

@@ -23,8 +23,8 @@ def read(path):
 def levels(path):
     """Each level's values, after step 6, for int8 or float16 weights."""
     header, tensors = read(path)
-    codes = np.stack([tensors["latents"] & 15, tensors["latents"] >> 4], axis=1).ravel()
-    latents, taps, offsets = (codes - 7.5) / 8, tensors["taps"].astype(float), [np.zeros(64)]
+    digits = np.unpackbits(tensors["latents"], bitorder="little")
+    taps, offsets = tensors["taps"].astype(float), [np.zeros(64)]
     if "mip_taps" in tensors:
         taps = np.concatenate([taps, tensors["mip_taps"] * tensors["mip_scales"][0]])
         offsets += list(tensors["mip_offsets"] * tensors["mip_scales"][1])
@@ -37,10 +37,12 @@ def levels(path):
         if cell == 0:
             cell, first_tap = (2, len(taps) - 5) if level else (header["cell"], 0)
             grids = []
-            for s, features in zip((cell, 2 * cell), next(pairs), strict=True):
-                shape = -(-height // s), -(-width // s), features
-                grid, latents = np.split(latents, [np.prod(shape)])
-                grids.append(grid.reshape(shape))
+            *counts, fine_bits = [*next(pairs), 4][:3]
+            for s, features, bits in zip((cell, 2 * cell), counts, (fine_bits, 4), strict=True):
+                shape = -(-height // s), -(-width // s), features, bits
+                codes = digits[: np.prod(shape)].reshape(shape) @ 2 ** np.arange(bits)
+                digits = digits[-(-np.prod(shape) // 8) * 8 :]
+                grids.append((codes * (16 >> bits) + (8 >> bits) - 7.5) / 8)
 
         y, x = np.mgrid[:height, :width]
         right, down = ((at[..., None] % (2 * cell) + 0.5) / (2 * cell) for at in (x, y))

@@ -35,6 +35,26 @@ def test_quality_rises_with_steps_and_bits(device):
     assert long > 35
 
 
+@pytest.mark.parametrize(
+    ("channels", "bits", "features"),
+    [(9, 2.5, (14, 12, 2)), (9, 5, (16, 16)), (3, 1.5, (8, 8, 2)), (3, 2.5, (8, 8))],
+)
+def test_latents_are_narrow_where_channels_have_few_bits(channels, bits, features):
+    texture = compress(WALL.texels[..., :channels], bits, 1, device="cpu")
+    assert texture.model.features == features
+    assert 8 * texture.model.latents.nbytes == bits * 64 * 64
+
+
+@pytest.mark.cuda
+def test_narrow_latents_beat_wide_ones_at_a_low_rate():
+    wall = brick_wall(512)
+    narrow, wide = (
+        psnr(compress(wall, steps=4000, features=features, device="cuda"), wall.texels)
+        for features in ((14, 12, 2), (8, 8))
+    )
+    assert narrow > wide + 0.3
+
+
 def test_eight_bit_weights_cost_little(device):
     scores = {}
     for weights, dtype in quantization.WEIGHT_DTYPES.items():

@@ -24,7 +24,7 @@ def saved(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("case", [*CASES[:3], *CASES[-4:]], ids=str)
+@pytest.mark.parametrize("case", [*CASES[:3], *CASES[-5:]], ids=str)
 def test_a_file_round_trips(case, device, tmp_path):
     texture, path = textures.Texture(case.model(), device), tmp_path / "brique é.LKT"
     texture.save(path)
@@ -44,7 +44,7 @@ def test_weights_and_header_take_under_20_kb():
     assert texture.nbytes - texture.model.latents.nbytes < 20_000
 
 
-@pytest.mark.parametrize("case", [CASES[4], *CASES[-4:]], ids=str)
+@pytest.mark.parametrize("case", [CASES[4], *CASES[-6:]], ids=str)
 def test_numpy_alone_decodes_a_file(case, tmp_path):
     texture = textures.Texture(replace(case, weights="int8").model(), "cpu")
     texture.save(tmp_path / "wall.lkt")
@@ -147,6 +147,8 @@ def test_missing_files_and_folders_are_named(tmp_path):
         {"features": []},
         {"features": [[16, 16]]},
         {"features": [[16.0, 16], [2, 2]]},
+        {"features": [[16, 16, 2], [22, 2]]},
+        {"features": [[16, 16, 4], [22, 2]]},
         {"hdr": [4]},
         {"hdr": "all"},
         {"maps": []},

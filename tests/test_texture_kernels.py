@@ -31,7 +31,8 @@ def test_drawn_shapes_match_reference(seed, device):
     case = Case(
         size=(int(random.integers(1, 140)), int(random.integers(16, 40))),
         channels=int(random.integers(1, 17)),
-        features=layout.FEATURE_COUNTS[random.integers(len(layout.FEATURE_COUNTS))],
+        features=layout.FEATURE_COUNTS[random.integers(len(layout.FEATURE_COUNTS))]
+        + (2,) * (seed % 5 < 2),
         weights=str(random.choice(list(quantization.WEIGHT_DTYPES))),
         dtype=layout.TEXEL_DTYPES[random.integers(4)].name,
         cell=layout.CELLS[seed % 2],

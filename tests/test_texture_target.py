@@ -12,7 +12,7 @@ from lightkiln.textures.synthetic import brick_wall
 WALL = brick_wall(64)
 
 
-@pytest.mark.parametrize("target", [32, 38, 45])
+@pytest.mark.parametrize("target", [34, 38, 45])
 def test_the_target_is_met_in_under_twice_the_steps(target, device):
     reports = []
     texture = compress(WALL, steps=1200, psnr=target, device=device, progress=reports.append)

@@ -140,3 +140,17 @@ def test_bad_tensors_are_named(module):
         lk.torch.textures.decode(fine[1:], coarse, taps, *rest)
     with pytest.raises(ValueError, match="features must be two even numbers"):
         lk.torch.textures.decode(fine[..., 1:], coarse, taps, *rest)
+
+
+def test_a_narrow_texture_continues_and_returns_unchanged(torch, device):
+    texture = lk.textures.Texture(Case((21, 10), 3, (14, 12, 2), "float16").model(), device)
+    module = lk.torch.NeuralTexture((21, 10), 3, texture.bits_per_texel, device=device)
+    module.load_state_dict(
+        lk.torch.NeuralTexture.from_texture(texture, keep_ranges=True).state_dict()
+    )
+    with torch.no_grad():
+        module.fine += 0.2  # under half a step of narrow codes, and over one of wide ones
+        uv = torch.rand(50, 2, device=device)
+        torch.testing.assert_close(module.sample(uv), texture.sample(uv), atol=3e-3, rtol=0)
+        np.testing.assert_allclose(module().cpu(), texture.decode(0, "float32").numpy(), atol=3e-3)
+    np.testing.assert_array_equal(module.to_texture().model.latents, texture.model.latents)

@@ -1,12 +1,10 @@
-/* The network's inputs for texels that lie anywhere, on the GPU.
+/* The network's inputs for texels that lie anywhere, from latents that are values, on the GPU.
 
    A warp has 16 texels. Lanes 0 to 15 find their fine nodes and lanes 16 to 31 their coarse ones.
    Then the warp takes one texel a turn, and lane n owns inputs 2n and 2n + 1, so that a load
    touches two nodes and not sixteen. The inputs pass through shared memory to become a fragment. */
 #ifndef LK_TEXTURES_GATHER_CUH
 #define LK_TEXTURES_GATHER_CUH
-
-#include <type_traits>
 
 #include "textures/network.cuh"
 #include "textures/texels.h"
@@ -17,6 +15,19 @@ constexpr int WARP_ROWS = 16;
 
 __device__ __forceinline__ bool reads_coarse() {
     return lane_index() >= FINE_PAIRS;
+}
+
+/* The four corners' taps for a pair of inputs. */
+__device__ __forceinline__ uint4 corner_taps(const float *taps, int row, int pair) {
+    const auto corner = [first = &taps[row * LK_TAP_ROW + 2 * pair]](int c) {
+        return lk_pack_halves(first[c * LK_FINE_INPUTS], first[c * LK_FINE_INPUTS + 1]);
+    };
+    return {corner(0), corner(1), corner(2), corner(3)};
+}
+
+__device__ __forceinline__ uint32_t offset_pair(const lk_texture &texture, int level, int pair) {
+    const int at = (level - 1) * LK_WIDTH + 2 * pair;
+    return level > 0 ? lk_pack_halves(texture.offsets[at], texture.offsets[at + 1]) : 0;
 }
 
 /* What a block keeps of the texture, besides the network. */
@@ -35,18 +46,14 @@ struct gather_tables {
         const int thread = static_cast<int>(threadIdx.x), threads = static_cast<int>(blockDim.x);
         const lk_chain &chain = texture.chain;
         for (int i = thread; i < chain.tap_rows * FINE_PAIRS; i += threads) {
-            const float *pair = &texture.taps[i / FINE_PAIRS * LK_TAP_ROW + i % FINE_PAIRS * 2];
-            const auto corner = [pair](int c) {
-                return lk_pack_halves(pair[c * LK_FINE_INPUTS], pair[c * LK_FINE_INPUTS + 1]);
-            };
-            taps[i / FINE_PAIRS][i % FINE_PAIRS] = {corner(0), corner(1), corner(2), corner(3)};
+            const int row = i / FINE_PAIRS, pair = i % FINE_PAIRS;
+            taps[row][pair] = corner_taps(texture.taps, row, pair);
         }
         for (int level = thread / WARP; level < chain.levels; level += threads / WARP) {
-            const int lane = lane_index(), at = (level - 1) * LK_WIDTH + 2 * lane;
+            const int lane = lane_index();
             const unsigned features = chain.mips[level].grids[lane / FINE_PAIRS].features;
-            lanes[level][lane] = {
-                level > 0 ? lk_pack_halves(texture.offsets[at], texture.offsets[at + 1]) : 0,
-                2 * (lane % FINE_PAIRS) % features};
+            lanes[level][lane] = {offset_pair(texture, level, lane),
+                                  2 * (lane % FINE_PAIRS) % features};
             if (lane == 0) {
                 mips[level] = chain.mips[level];
             }
@@ -106,28 +113,32 @@ struct warp_rows {
     }
 };
 
-/* With the roundings of decode.cu, so that a texel gets the same bits either way. */
-__device__ __forceinline__ half2 interpolate(const half2 (&nodes)[LK_CORNERS], uint32_t detail,
-                                             uint4 taps, half2 offsets) {
-    half2 fine = __hfma2(as_half2(taps.x), nodes[0], offsets);
-    fine = __hfma2(as_half2(taps.z), nodes[2], fine);
-    fine = __hfma2(as_half2(taps.y), nodes[1], fine);
-    fine = __hfma2(as_half2(taps.w), nodes[3], fine);
-    const half2 right = __low2half2(as_half2(detail)), down = __high2half2(as_half2(detail));
+/* Both have the roundings of decode.cu, so that a texel gets the same bits either way. */
+__device__ __forceinline__ half2 fine_input(const half2 (&nodes)[LK_CORNERS], uint4 taps,
+                                            half2 offsets) {
+    half2 sum = __hfma2(as_half2(taps.x), nodes[0], offsets);
+    sum = __hfma2(as_half2(taps.z), nodes[2], sum);
+    sum = __hfma2(as_half2(taps.y), nodes[1], sum);
+    return __hfma2(as_half2(taps.w), nodes[3], sum);
+}
+
+__device__ __forceinline__ half2 coarse_input(const half2 (&nodes)[LK_CORNERS], half2 fractions,
+                                              half2 offsets) {
+    const half2 right = __low2half2(fractions), down = __high2half2(fractions);
     const half2 upper = __hfma2(__hsub2(nodes[1], nodes[0]), right, nodes[0]);
     const half2 lower = __hfma2(__hsub2(nodes[3], nodes[2]), right, nodes[2]);
-    return reads_coarse() ? __hadd2(__hfma2(__hsub2(lower, upper), down, upper), offsets) : fine;
+    return __hadd2(__hfma2(__hsub2(lower, upper), down, upper), offsets);
 }
 
 /* Leaves in `nodes` what this lane read of each texel. Loads go out `Batch` texels at a time. */
-template <bool Packed, int Batch>
+template <int Batch>
 __device__ __forceinline__ void
 gather_inputs(hidden_fragment &inputs, half2 (&nodes)[WARP_ROWS][LK_CORNERS], warp_rows &staged,
               const warp_stencils &stencils, const gather_tables &tables,
               const lk_texture &texture) {
 #pragma unroll
     for (int first = 0; first < WARP_ROWS; first += Batch) {
-        std::conditional_t<Packed, uint32_t, float2> loaded[Batch][LK_CORNERS];
+        float2 loaded[Batch][LK_CORNERS];
         uint32_t details[Batch], offsets[Batch];
 #pragma unroll
         for (int i = 0; i < Batch; i++) {
@@ -136,26 +147,19 @@ gather_inputs(hidden_fragment &inputs, half2 (&nodes)[WARP_ROWS][LK_CORNERS], wa
             offsets[i] = mine.offsets;
 #pragma unroll
             for (int c = 0; c < LK_CORNERS; c++) {
-                if constexpr (Packed) {
-                    loaded[i][c] =
-                        __ldg(static_cast<const uint8_t *>(texture.latents) + mine.corners[c] / 2);
-                } else {
-                    loaded[i][c] = latent_pair(texture, mine.corners[c]);
-                }
+                loaded[i][c] = latent_pair(texture, mine.corners[c]);
             }
         }
 #pragma unroll
         for (int i = 0; i < Batch; i++) {
 #pragma unroll
             for (int c = 0; c < LK_CORNERS; c++) {
-                if constexpr (Packed) {
-                    nodes[first + i][c] = as_half2(unpack_pair(loaded[i][c]));
-                } else {
-                    nodes[first + i][c] = __float22half2_rn(loaded[i][c]);
-                }
+                nodes[first + i][c] = __float22half2_rn(loaded[i][c]);
             }
-            staged.of_lane(first + i) = as_bits(interpolate(
-                nodes[first + i], details[i], tables.taps_of(details[i]), as_half2(offsets[i])));
+            const half2 offset = as_half2(offsets[i]);
+            const half2 fine = fine_input(nodes[first + i], tables.taps_of(details[i]), offset);
+            const half2 coarse = coarse_input(nodes[first + i], as_half2(details[i]), offset);
+            staged.of_lane(first + i) = as_bits(reads_coarse() ? coarse : fine);
         }
     }
     __syncwarp();
@@ -164,6 +168,22 @@ gather_inputs(hidden_fragment &inputs, half2 (&nodes)[WARP_ROWS][LK_CORNERS], wa
         inputs[i] = staged.of_fragment(i);
     }
 }
+
+struct value_reader {
+    using tables = gather_tables;
+    warp_stencils stencils;
+    warp_rows staged;
+
+    /* `texel` is that of row `lane % 16`. */
+    template <bool OneLevel>
+    __device__ __forceinline__ void read(hidden_fragment &inputs, const tables &known,
+                                         const lk_texture &texture, lk_texel texel) {
+        half2 nodes[WARP_ROWS][LK_CORNERS];
+        stencils.set(known, texel);
+        gather_inputs<4>(inputs, nodes, staged, stencils, known, texture);
+        __syncwarp();
+    }
+};
 
 /* From lanes 0 to 15, which each hold a row's, to the lanes of a fragment. */
 __device__ __forceinline__ float of_fragment_row(float value, int lower) {

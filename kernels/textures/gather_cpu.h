@@ -30,12 +30,20 @@ LK_INLINE bool share_cell(const texel_reads *a, const texel_reads *b, int coarse
 
 /* Features are repeated while they are still bytes, so that whole vectors can be unpacked. */
 LK_INLINE void unpack_corners(corner_nodes *nodes, int first, int inputs, const uint8_t *latents,
-                              const int *corners, int features) {
+                              const int *corners, lk_grid grid) {
+    const int features = grid.features;
     uint32_t bytes[LK_FINE_INPUTS / 2]; /* one from each corner */
+    uint32_t nibbles[LK_CORNERS];
+    for (int c = 0; c < LK_CORNERS; c++) {
+        nibbles[c] = lk_pair_nibble(grid, corners[c]);
+    }
     for (int pair = 0; pair < features / 2; pair++) {
         bytes[pair] = 0;
         for (int c = 0; c < LK_CORNERS; c++) {
-            bytes[pair] |= (uint32_t)latents[corners[c] / 2 + pair] << 8 * c;
+            const uint32_t byte = grid.bits == LK_CODE_BITS
+                                      ? latents[nibbles[c] / 2 + pair]
+                                      : lk_code_pair(latents, nibbles[c] + pair, LK_NARROW_BITS);
+            bytes[pair] |= byte << 8 * c;
         }
     }
     uint32_t words[LK_FINE_INPUTS];
@@ -63,14 +71,13 @@ LK_INLINE void load_corners(corner_nodes *nodes, const lk_texture *texture,
         }
         const int inputs = coarse ? LK_COARSE_INPUTS : LK_FINE_INPUTS,
                   first = coarse * LK_FINE_INPUTS;
-        const int features = texture->chain.mips[reads->level].grids[coarse].features;
+        const lk_grid grid = texture->chain.mips[reads->level].grids[coarse];
         const int *corners = reads->stencils[coarse].corners;
         if (texture->packed) {
-            unpack_corners(nodes, first, inputs, texture->latents, corners, features);
+            unpack_corners(nodes, first, inputs, texture->latents, corners, grid);
         }
         for (int c = 0; !texture->packed && c < LK_CORNERS; c++) {
-            load_node(&nodes->values[c][first], inputs, texture->latents, false, corners[c],
-                      features);
+            load_node(&nodes->values[c][first], inputs, texture, grid, corners[c]);
         }
     }
 }

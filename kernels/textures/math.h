@@ -13,8 +13,33 @@ LK_INLINE float lk_latent_value(int code) {
     return (float)code * LK_LATENT_STEP - LK_LATENT_LIMIT;
 }
 
-LK_INLINE int lk_latent_code(float value) {
-    return lk_round((value + LK_LATENT_LIMIT) * (1.0f / LK_LATENT_STEP));
+/* The values that codes of one width stand for. A narrow code k is as the 4-bit code 4k + 2. */
+typedef struct {
+    float low, high, step, inverse_step;
+} lk_levels;
+
+LK_INLINE lk_levels lk_levels_of(int bits) {
+    const float low = lk_latent_value(bits == LK_NARROW_BITS ? 2 : 0);
+    const float inverse_step = (float)(1 << (bits - 1)),
+                step = (float)(16 >> bits) * LK_LATENT_STEP;
+    const lk_levels levels = {low, low + 2.0f - step, step, inverse_step};
+    return levels;
+}
+
+/* The nearest one's, for a value between the lowest and the highest. */
+LK_INLINE int lk_level_number(lk_levels levels, float value) {
+    return lk_round((value - levels.low) * levels.inverse_step);
+}
+
+/* The nibble at which the codes of latents `index` and `index` + 1 start. */
+LK_INLINE uint32_t lk_pair_nibble(lk_grid grid, int index) {
+    return (uint32_t)(grid.bits == LK_NARROW_BITS ? index >> 1 : index - grid.saved);
+}
+
+/* The pair that starts at `nibble`, as a byte of two 4-bit codes. */
+LK_INLINE uint32_t lk_code_pair(const uint8_t *codes, uint32_t nibble, int bits) {
+    const uint32_t byte = codes[nibble / 2], narrow = byte >> nibble % 2 * 4 & 15;
+    return bits == LK_NARROW_BITS ? ((narrow << 2 | narrow << 4) & 0xcc) | 0x22 : byte;
 }
 
 /* Index of a node's first latent. One past the last column or row wraps to the first; nodes
@@ -184,41 +209,65 @@ LK_INLINE float lk_adam_step(lk_adam adam, float momentum, float variance) {
     return lk_clamp(adam.rate * momentum / (sqrtf(variance) + 1e-10f), -adam.limit, adam.limit);
 }
 
+LK_INLINE float lk_nearest_level(lk_levels levels, float value) {
+    return levels.low + (float)lk_level_number(levels, value) * levels.step;
+}
+
 typedef struct {
-    float value, momentum, variance;
+    float value;
+    uint32_t
+        moments; /* two bfloat16: momentum below, variance above, which is negative if frozen */
 } lk_latent;
 
-LK_INLINE float lk_nearest_level(float value) {
-    return lk_latent_value(lk_latent_code(value));
+/* `dither` rounds each at random, so that slow averages do not stall. */
+LK_INLINE uint32_t lk_join_moments(float momentum, float variance, uint32_t dither) {
+    return (lk_float_bits(momentum) + (dither & 0xffff)) >> 16 |
+           ((lk_float_bits(variance) + (dither & 0xffff)) & 0xffff0000u);
 }
 
-/* Latents are rounded a few at a time, so that those still free make up for the rest. Once
-   snapping has begun, a latent that sits exactly on a level is frozen. */
-LK_INLINE bool lk_latent_is_frozen(float value, float snap) {
-    return snap > 0.0f && value == lk_nearest_level(value);
+/* Latents are rounded a few at a time, so that those still free make up for the rest. */
+LK_INLINE bool lk_latent_is_frozen(lk_latent latent, lk_latent_course course) {
+    return (course.snap > 0.0f) & (latent.moments >> 31);
 }
 
-LK_INLINE lk_latent lk_step_latent(lk_latent latent, float gradient, lk_adam adam, float snap) {
-    lk_latent next;
-    next.momentum = lk_adam_momentum(adam, latent.momentum, gradient);
-    next.variance = lk_adam_variance(adam, latent.variance, gradient);
-    const float moved = lk_clamp(latent.value - lk_adam_step(adam, next.momentum, next.variance),
-                                 -LK_LATENT_LIMIT, LK_LATENT_LIMIT);
-    const float level = lk_nearest_level(moved);
-    const float snapped = fabsf(moved - level) < snap * LK_LATENT_STEP ? level : moved;
-    next.value = lk_latent_is_frozen(latent.value, snap) ? latent.value : snapped;
+LK_INLINE lk_latent lk_step_latent(lk_latent latent, float gradient, lk_adam adam, lk_levels levels,
+                                   lk_latent_course course, uint32_t random) {
+    const float momentum = lk_adam_momentum(adam, lk_bits_float(latent.moments << 16), gradient);
+    const float variance =
+        lk_adam_variance(adam, lk_bits_float(latent.moments & 0x7fff0000u), gradient);
+    const float share = lk_clamp(course.pull * levels.inverse_step, 0.0f, 1.0f);
+    const float drawn = share * (lk_nearest_level(levels, latent.value) - latent.value);
+    const float moved = latent.value + drawn - lk_adam_step(adam, momentum, variance);
+    const float limited = lk_clamp(moved, levels.low, levels.high);
+    const float level = lk_nearest_level(levels, limited);
+    /* Judged before the clamp, or every latent that touched it would freeze at once. */
+    const bool snaps = (fabsf(moved - level) < course.snap * levels.step) | (course.snap > 0.5f);
+    const bool frozen = lk_latent_is_frozen(latent, course);
+    const lk_latent next = {frozen  ? latent.value
+                            : snaps ? level
+                                    : limited,
+                            lk_join_moments(momentum, variance, random) | (uint32_t)(frozen | snaps)
+                                                                              << 31};
     return next;
 }
 
+/* From random bits to [-1/2, 1/2). */
+LK_INLINE float lk_centred(uint32_t random) {
+    return (float)(int32_t)(random >> 16) * 0x1p-16f - 0.5f;
+}
+
 /* What the network sees of a latent: noise stands in for the rounding still to come. */
-LK_INLINE float lk_noisy_latent(float value, float snap, float noise, uint32_t key, int index) {
-    const float offset = (lk_random_uniform(key, (uint32_t)index) - 0.5f) * LK_LATENT_STEP;
-    return value + (lk_latent_is_frozen(value, snap) ? 0.0f : offset * noise);
+LK_INLINE float lk_noisy_latent(lk_latent latent, lk_levels levels, lk_latent_course course,
+                                uint32_t random) {
+    const float distance = fabsf(latent.value - lk_nearest_level(levels, latent.value));
+    const float width = levels.step + course.settling * (2.0f * distance - levels.step);
+    const float noise = lk_latent_is_frozen(latent, course) ? 0.0f : course.noise * width;
+    return latent.value + noise * lk_centred(random);
 }
 
 LK_INLINE lk_latent lk_first_latent(uint32_t key, int index) {
-    const lk_latent latent = {(lk_random_uniform(~key, (uint32_t)index) - 0.5f) * LK_LATENT_STEP,
-                              0.0f, 0.0f};
+    const lk_latent latent = {lk_centred(lk_random_bits(~key, (uint32_t)index)) * LK_LATENT_STEP,
+                              0};
     return latent;
 }
 

@@ -10,6 +10,7 @@ namespace lk::textures {
 
 constexpr int OUTPUTS = LK_TEXTURE_CHANNELS;
 constexpr int FINE_PAIRS = LK_FINE_INPUTS / 2; /* a half2 holds two neighbouring inputs */
+constexpr int LANE_FINE = FINE_PAIRS / 4;      /* those of a texel that one lane holds */
 constexpr int LANE_CHANNELS = 4;               /* outputs of a texel that one lane holds */
 
 using hidden_fragment = uint32_t[LK_WIDTH / 4];
@@ -47,6 +48,18 @@ __device__ __forceinline__ lk_channel_range range_of(const network &net, int cha
     return {range.x, range.y, range.z, range.w};
 }
 
+/* The ranges of this lane's channels. */
+struct lane_ranges {
+    lk_channel_range slots[LANE_CHANNELS];
+
+    __device__ explicit lane_ranges(const network &net) : slots{} {
+#pragma unroll
+        for (int slot = 0; slot < LANE_CHANNELS; slot++) {
+            slots[slot] = range_of(net, 4 * slot + lane_index() % 4);
+        }
+    }
+};
+
 /* The row of `weights` that lies at `place` of the three layers, taken end to end. */
 __device__ __forceinline__ int row_at(int place) {
     return place < LK_OUTPUT_ROW ? place : LK_OUTPUT_ROW + channel_of_column(place - LK_OUTPUT_ROW);
@@ -62,8 +75,8 @@ template <lk_dtype Stored, int Threads>
 __device__ __forceinline__ void load_weights(network &net, const lk_texture &texture) {
     const int lane = lane_index();
 #pragma unroll 1
-    for (int first = 0; first < LK_WIDTH / 8; first += Threads / WARP) {
-        const int column = first + static_cast<int>(threadIdx.x / WARP);
+    for (int column = static_cast<int>(threadIdx.x / WARP); column < LK_WIDTH / 8;
+         column += Threads / WARP) {
         uint32_t pairs[LK_NEURONS / 8];
 #pragma unroll
         for (int i = 0; i < LK_NEURONS / 8; i++) {
@@ -137,6 +150,52 @@ __device__ __forceinline__ void activate(hidden_fragment &values, const hidden_f
     }
 }
 
+/* One test serves all values, as any that is not finite spoils their combination. */
+template <typename... Fragments>
+__device__ __forceinline__ void zero_nonfinite(Fragments &...outputs) {
+    float all = 0.0f;
+    const auto combine = [&all](const output_fragment &x) {
+        all = fmaf(x[0], x[1], fmaf(x[2], x[3], fmaf(x[4], x[5], fmaf(x[6], x[7], all))));
+    };
+    const auto mend = [](output_fragment &x) {
+#pragma unroll
+        for (float &output : x) {
+            output = lk_is_finite(output) ? output : 0.0f;
+        }
+        pin(x);
+    };
+    (combine(outputs), ...);
+    if (__any_sync(ALL_LANES, !lk_is_finite(all))) {
+        (mend(outputs), ...);
+    }
+}
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/* To shared memory. Written as an `if`, each of these would get a branch and its own arithmetic for
+ * the address. */
+template <int Bytes>
+__device__ __forceinline__ void store_if(bool wanted, uint32_t address, uint32_t bits) {
+    if constexpr (Bytes == 1) {
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.u8 [%1], %2;}" ::"r"(int{wanted}),
+            "r"(address), "r"(bits)
+            : "memory");
+    } else if constexpr (Bytes == 2) {
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.u16 [%1], %2;}" ::"r"(int{wanted}),
+            "r"(address), "r"(bits)
+            : "memory");
+    } else {
+        asm volatile(
+            "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.shared.u32 [%1], %2;}" ::"r"(int{wanted}),
+            "r"(address), "r"(bits)
+            : "memory");
+    }
+}
+
 /* The activation's slope, less 1. */
 __device__ __forceinline__ void find_slopes(hidden_fragment &slopes, const hidden_fragment &raw) {
 #pragma unroll
@@ -172,10 +231,19 @@ __device__ __forceinline__ float2 latent_pair(const lk_texture &texture, unsigne
     return make_float2(__ldg(pair), __ldg(pair + 1));
 }
 
-/* Two codes to their values: in bits 4 to 7 of the float16 8.0, a code counts eighths. */
+/* The values of the codes that start at bit `First` of each half. They go into the fraction of the
+   float16 in which that bit counts an eighth. */
+template <int First> __device__ __forceinline__ half2 code_values(uint32_t word) {
+    static_assert(First >= 1 && First <= 6);
+    uint32_t bits;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" /* (a & b) | c, which the compiler would do in two */
+        : "=r"(bits)
+        : "r"(word), "n"(0x000f000f << First), "r"((22 - First) * 0x04000400));
+    return __hsub2(as_half2(bits), __float2half2_rn((128 >> First) + LK_LATENT_LIMIT));
+}
+
 __device__ __forceinline__ uint32_t unpack_pair(uint32_t codes) {
-    const half2 shifted = as_half2((codes * 0x10010u & 0x00f000f0u) | 0x48004800u);
-    return as_bits(__hsub2(shifted, __float2half2_rn(8.0f + LK_LATENT_LIMIT)));
+    return as_bits(code_values<4>(codes * 0x10010u));
 }
 
 } // namespace lk::textures

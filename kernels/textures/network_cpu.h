@@ -83,16 +83,18 @@ LK_INLINE int cell_position_of(int texel) {
     return texel / TILE % LK_FINE_CELL * LK_FINE_CELL + texel % LK_FINE_CELL;
 }
 
-LK_INLINE void load_node(float *node, int inputs, const void *grid, bool packed, int index,
-                         int features) {
-    if (packed) {
-        const uint8_t *codes = (const uint8_t *)grid + index / 2;
+LK_INLINE void load_node(float *node, int inputs, const lk_texture *texture, lk_grid grid,
+                         int index) {
+    const int features = grid.features;
+    if (texture->packed) {
         for (int f = 0; f < features; f += 2) {
-            node[f] = lk_latent_value(codes[f / 2] & 15);
-            node[f + 1] = lk_latent_value(codes[f / 2] >> 4);
+            const int pair =
+                (int)lk_code_pair(texture->latents, lk_pair_nibble(grid, index + f), grid.bits);
+            node[f] = lk_latent_value(pair & 15);
+            node[f + 1] = lk_latent_value(pair >> 4);
         }
     } else {
-        memcpy(node, (const float *)grid + index, sizeof(float) * features);
+        memcpy(node, (const float *)texture->latents + index, sizeof(float) * features);
     }
     for (int i = features; i < inputs; i++) {
         // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): there are at least 2 features
@@ -102,14 +104,12 @@ LK_INLINE void load_node(float *node, int inputs, const void *grid, bool packed,
 
 LK_INLINE void load_nodes(tile_nodes *nodes, const lk_texture *texture, int tile_x, int tile_y) {
     for (int node = 0; node < TILE_NODES * TILE_NODES; node++) {
-        load_node(nodes->fine[node], LK_FINE_INPUTS, texture->latents, texture->packed,
-                  fine_node_index(texture, tile_x, tile_y, node),
-                  texture->chain.mips[0].grids[0].features);
+        load_node(nodes->fine[node], LK_FINE_INPUTS, texture, texture->chain.mips[0].grids[0],
+                  fine_node_index(texture, tile_x, tile_y, node));
     }
     for (int corner = 0; corner < LK_CORNERS; corner++) {
-        load_node(nodes->coarse[corner], LK_COARSE_INPUTS, texture->latents, texture->packed,
-                  coarse_node_index(texture, tile_x, tile_y, corner),
-                  texture->chain.mips[0].grids[1].features);
+        load_node(nodes->coarse[corner], LK_COARSE_INPUTS, texture, texture->chain.mips[0].grids[1],
+                  coarse_node_index(texture, tile_x, tile_y, corner));
     }
 }
 

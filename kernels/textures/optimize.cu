@@ -2,7 +2,7 @@
 
    step_network: a block owns one row of parameters. It adds the row's partials, which are still in
    the L2 cache, with its layer's basis in shared memory. Latency bounds it.
-   step_latents: a thread owns two latents. It moves 36 bytes for each, which bounds it. */
+   step_latents: a thread owns two latents. It moves 28 bytes for each, which bounds it. */
 #include "core/launch.cuh"
 #include "textures/stages.h"
 
@@ -178,37 +178,43 @@ __global__ __launch_bounds__(THREADS) void step_network_kernel(
 }
 
 __global__ __launch_bounds__(THREADS) void step_latents_kernel(lk_step_latents_args args) {
-    const int pair = thread_number();
-    const lk_latent_state &state = args.latents;
-    if (pair >= state.count / 2) {
+    if (thread_number() >= args.count / 2) {
         return;
     }
-    const auto mine = [pair](float *values) -> float2 & {
-        return reinterpret_cast<float2 *>(values)[pair];
-    };
-    lk_latent a = lk_first_latent(args.key, 2 * pair), b = lk_first_latent(args.key, 2 * pair + 1);
-    if (!args.start) {
-        const float2 value = mine(state.value), momentum = mine(state.momentum);
-        const float2 variance = mine(state.variance);
+    const int pair = args.first / 2 + thread_number();
+    const lk_latent_state &state = args.latents;
+    float2 &values = reinterpret_cast<float2 *>(state.value)[pair];
+    uint2 &moments = reinterpret_cast<uint2 *>(state.moments)[pair];
+    const uint32_t random[] = {lk_random_bits(args.key, 2 * pair),
+                               lk_random_bits(args.key, 2 * pair + 1)};
+    lk_latent both[2];
+    if (args.start) {
+        both[0] = lk_first_latent(args.key, 2 * pair);
+        both[1] = lk_first_latent(args.key, 2 * pair + 1);
+    } else {
+        const float2 value = values;
+        const uint2 moment = moments;
         const uint64_t gradient = state.gradient[pair];
-        a = lk_step_latent({value.x, momentum.x, variance.x},
-                           static_cast<float>(lk_split_fixed(gradient, 0)), args.adam, args.snap);
-        b = lk_step_latent({value.y, momentum.y, variance.y},
-                           static_cast<float>(lk_split_fixed(gradient, 1)), args.adam, args.snap);
+        both[0] = {value.x, moment.x};
+        both[1] = {value.y, moment.y};
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            both[i] = lk_step_latent(both[i], static_cast<float>(lk_split_fixed(gradient, i)),
+                                     args.adam, args.levels, args.course, random[i]);
+        }
     }
-    mine(state.value) = make_float2(a.value, b.value);
-    mine(state.momentum) = make_float2(a.momentum, b.momentum);
-    mine(state.variance) = make_float2(a.variance, b.variance);
-    mine(state.noisy) =
-        make_float2(lk_noisy_latent(a.value, args.snap, args.noise, args.key, 2 * pair),
-                    lk_noisy_latent(b.value, args.snap, args.noise, args.key, 2 * pair + 1));
+    values = make_float2(both[0].value, both[1].value);
+    moments = make_uint2(both[0].moments, both[1].moments);
+    reinterpret_cast<float2 *>(state.noisy)[pair] =
+        make_float2(lk_noisy_latent(both[0], args.levels, args.course, random[0]),
+                    lk_noisy_latent(both[1], args.levels, args.course, random[1]));
     state.gradient[pair] = 0;
 }
 
 __global__ __launch_bounds__(THREADS) void pack_latents_kernel(lk_pack_latents_args args) {
-    const int pair = thread_number();
-    if (pair < args.bytes) {
-        args.codes[pair] = lk_pack_pair(&args.values[2 * pair]);
+    const int byte = thread_number();
+    if (byte < args.bytes) {
+        args.codes[byte] = lk_packed_byte(&args, byte);
     }
 }
 
@@ -223,7 +229,7 @@ lk_status lk_step_network_cuda(const lk_step_network_args *args, lk_target targe
 }
 
 lk_status lk_step_latents_cuda(const lk_step_latents_args *args, lk_target target) {
-    const int blocks = lk_ceil_div(args->latents.count / 2, THREADS);
+    const int blocks = lk_ceil_div(args->count / 2, THREADS);
     return launch(step_latents_kernel, {blocks, THREADS}, target, *args);
 }
 

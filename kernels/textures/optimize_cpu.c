@@ -116,13 +116,13 @@ lk_status LK_CPU_BUILD(lk_step_network)(const lk_step_network_args *args, lk_tar
 static void step_latents(const void *context, int task) {
     const lk_step_latents_args args = *(const lk_step_latents_args *)context;
     const lk_latent_state state = args.latents;
-    const int first = task * LATENTS_PER_TASK,
-              count = lk_min(LATENTS_PER_TASK, state.count - first);
+    const int first = args.first + task * LATENTS_PER_TASK;
+    const int count = lk_min(LATENTS_PER_TASK, args.first + args.count - first);
     float gradient[LATENTS_PER_TASK] = {0};
     if (args.start) {
         for (int i = first; i < first + count; i++) {
             state.value[i] = lk_first_latent(args.key, i).value;
-            state.momentum[i] = state.variance[i] = 0.0f;
+            state.moments[i] = 0;
         }
     } else {
         for (int pair = 0; pair < count / 2; pair++) {
@@ -131,22 +131,22 @@ static void step_latents(const void *context, int task) {
         }
         for (int i = first; i < first + count; i++) {
             const lk_latent latent =
-                lk_step_latent((lk_latent){state.value[i], state.momentum[i], state.variance[i]},
-                               gradient[i - first], args.adam, args.snap);
+                lk_step_latent((lk_latent){state.value[i], state.moments[i]}, gradient[i - first],
+                               args.adam, args.levels, args.course, lk_random_bits(args.key, i));
             state.value[i] = latent.value;
-            state.momentum[i] = latent.momentum;
-            state.variance[i] = latent.variance;
+            state.moments[i] = latent.moments;
         }
     }
     for (int i = first; i < first + count; i++) {
-        state.noisy[i] = lk_noisy_latent(state.value[i], args.snap, args.noise, args.key, i);
+        state.noisy[i] = lk_noisy_latent((lk_latent){state.value[i], state.moments[i]}, args.levels,
+                                         args.course, lk_random_bits(args.key, i));
     }
     memset(&state.gradient[first / 2], 0, sizeof(uint64_t) * count / 2);
 }
 
 lk_status LK_CPU_BUILD(lk_step_latents)(const lk_step_latents_args *args, lk_target target) {
     (void)target;
-    lk_parallel_for(lk_ceil_div(args->latents.count, LATENTS_PER_TASK), step_latents, args);
+    lk_parallel_for(lk_ceil_div(args->count, LATENTS_PER_TASK), step_latents, args);
     return LK_OK;
 }
 
@@ -154,7 +154,7 @@ static void pack_latents(const void *context, int task) {
     const lk_pack_latents_args args = *(const lk_pack_latents_args *)context;
     const int end = lk_min((task + 1) * LATENTS_PER_TASK, args.bytes);
     for (int i = task * LATENTS_PER_TASK; i < end; i++) {
-        args.codes[i] = lk_pack_pair(&args.values[2 * i]);
+        args.codes[i] = lk_packed_byte(&args, i);
     }
 }
 

@@ -125,7 +125,7 @@ __device__ __forceinline__ void differentiate(const workplace &at, network_sums 
     hidden_fragment rows, slopes[2];
     half2 nodes[WARP_ROWS][LK_CORNERS];
     at.stencils.set(at.shared.tables, texel);
-    gather_inputs<false, 8>(rows, nodes, at.staged, at.stencils, at.shared.tables, args.texture);
+    gather_inputs<8>(rows, nodes, at.staged, at.stencils, at.shared.tables, args.texture);
     sync_group(at.group); /* every warp is done with the last tile's memory */
     store_rows(at.tile.inputs[0], at.warp, rows);
     forward_layers(rows, slopes, at.tile, net, at.warp);

@@ -142,29 +142,39 @@ LK_INLINE void lk_add_to_totals(lk_training_totals *totals, int level, float squ
 }
 
 typedef struct {
-    int count;
-    float *value, *momentum, *variance;
+    float *value;
+    uint32_t *moments;  /* as in lk_latent */
     float *noisy;       /* what the next epoch reads */
-    uint64_t *gradient; /* [count / 2], in fixed point */
+    uint64_t *gradient; /* of each pair, in fixed point */
 } lk_latent_state;
 
-/* Spends and clears the gradient, or with `start` draws the first latents. */
+/* For a run of latents of one width: spends and clears the gradient, or with `start` draws their
+   first values. */
 typedef struct {
     lk_latent_state latents;
+    int first, count; /* both even */
     bool start;
     lk_adam adam;
-    float snap, noise;
+    lk_levels levels;
+    lk_latent_course course;
     uint32_t key;
 } lk_step_latents_args;
 
+/* One run of codes of one width. */
 typedef struct {
-    int bytes;
-    const float *values; /* [2 * bytes] */
-    uint8_t *codes;
+    int count, bits, bytes;
+    const float *values; /* [count] */
+    uint8_t *codes;      /* [bytes] */
 } lk_pack_latents_args;
 
-LK_INLINE uint8_t lk_pack_pair(const float *pair) {
-    return (uint8_t)(lk_latent_code(pair[0]) | lk_latent_code(pair[1]) << 4);
+LK_INLINE uint8_t lk_packed_byte(const lk_pack_latents_args *args, int byte) {
+    const int bits = args->bits, first = byte * (bits == LK_NARROW_BITS ? 4 : 2);
+    const lk_levels levels = lk_levels_of(bits);
+    int codes = 0;
+    for (int i = 0; i * bits < 8 && first + i < args->count; i++) {
+        codes |= lk_level_number(levels, args->values[first + i]) << i * bits;
+    }
+    return (uint8_t)codes;
 }
 
 LK_INLINE lk_channel_summary lk_empty_summary(void) {

@@ -112,10 +112,9 @@ typedef struct {
 
 static training_buffers carve_training(const lk_chain *chain, lk_arena *arena) {
     const size_t bytes = sizeof(float) * chain->latents;
-    training_buffers buffers = {.latents.count = chain->latents};
+    training_buffers buffers = {0};
     buffers.latents.value = lk_arena_take(arena, bytes);
-    buffers.latents.momentum = lk_arena_take(arena, bytes);
-    buffers.latents.variance = lk_arena_take(arena, bytes);
+    buffers.latents.moments = lk_arena_take(arena, bytes);
     buffers.latents.noisy = lk_arena_take(arena, bytes);
     buffers.latents.gradient = lk_arena_take(arena, bytes);
     buffers.partials = take_partials(arena);
@@ -227,18 +226,51 @@ static lk_status train_network(const lk_texture_train_args *args, const training
     return LK_RUN(lk_step_network, &update, target);
 }
 
+/* The narrow latents, or all the others. */
+typedef struct {
+    int first, count, bits;
+} latent_run;
+
+static latent_run run_of(const lk_chain *chain, bool narrow) {
+    return narrow ? (latent_run){0, chain->narrow, LK_NARROW_BITS}
+                  : (latent_run){chain->narrow, chain->latents - chain->narrow, LK_CODE_BITS};
+}
+
 /* Prepares the latents for epoch number `epoch`. */
 static lk_status train_latents(const lk_texture_train_args *args, const training_buffers *buffers,
                                int epoch, lk_schedule_entry entry, lk_target target) {
-    const lk_step_latents_args update = {
-        .latents = buffers->latents,
-        .start = epoch == 0,
-        .adam = adam_at(args->latent_betas, entry.latent_rate, lk_max(epoch, 1)),
-        .snap = entry.snap,
-        .noise = entry.noise,
-        .key = lk_random_key(args->seed, (uint32_t)epoch),
-    };
-    return LK_RUN(lk_step_latents, &update, target);
+    for (int narrow = 0; narrow <= (args->chain.narrow > 0); narrow++) {
+        const latent_run run = run_of(&args->chain, narrow);
+        const lk_latent_course course = narrow ? entry.narrow : entry.wide;
+        const lk_step_latents_args update = {
+            .latents = buffers->latents,
+            .first = run.first,
+            .count = run.count,
+            .start = epoch == 0,
+            .adam = adam_at(course.betas, course.rate, lk_max(epoch, 1)),
+            .levels = lk_levels_of(run.bits),
+            .course = course,
+            .key = lk_random_key(args->seed, (uint32_t)epoch),
+        };
+        LK_TRY(LK_RUN(lk_step_latents, &update, target));
+    }
+    return LK_OK;
+}
+
+static lk_status pack_latents(const lk_texture_train_args *args, const training_buffers *buffers,
+                              lk_target target) {
+    for (int narrow = 0; narrow <= (args->chain.narrow > 0); narrow++) {
+        const latent_run run = run_of(&args->chain, narrow);
+        const int bytes = (int)(((int64_t)run.count * run.bits + 7) / 8);
+        const lk_pack_latents_args pack = {.count = run.count,
+                                           .bits = run.bits,
+                                           .bytes = bytes,
+                                           .values = buffers->latents.value + run.first,
+                                           .codes = args->codes +
+                                                    (narrow ? 0 : args->chain.code_bytes - bytes)};
+        LK_TRY(LK_RUN(lk_pack_latents, &pack, target));
+    }
+    return LK_OK;
 }
 
 lk_status lk_texture_train(const lk_texture_train_args *args, lk_target target) {
@@ -256,7 +288,5 @@ lk_status lk_texture_train(const lk_texture_train_args *args, lk_target target) 
             LK_TRY(train_latents(args, &buffers, epoch, args->schedule[i], target));
         }
     }
-
-    const lk_pack_latents_args pack = {args->chain.latents / 2, buffers.latents.value, args->codes};
-    return LK_RUN(lk_pack_latents, &pack, target);
+    return pack_latents(args, &buffers, target);
 }

@@ -9,6 +9,8 @@ enum {
     LK_TEXTURE_MAX_SIZE = 16384,
     LK_MAX_LEVELS = 15,
     LK_MAX_LATENTS = 2000000000, /* their indices are ints */
+    LK_CODE_BITS = 4,            /* of a latent */
+    LK_NARROW_BITS = 2,          /* of one in a *narrow* grid, which only the first may be */
     LK_TEXTURE_CHANNELS = 16,    /* outputs of the network */
     LK_FINE_CELL = 4,            /* texels from one node to the next, in the tiled kernels */
     LK_COARSE_CELL = 8,
@@ -44,6 +46,8 @@ typedef struct {
 typedef struct {
     int first; /* index of its first latent */
     int columns, rows, features;
+    int bits;  /* of each code */
+    int saved; /* nibbles, by narrow codes before it */
 } lk_grid;
 
 /* One level, and where its parts lie. */
@@ -57,6 +61,8 @@ typedef struct {
 
 typedef struct {
     int levels, tap_rows, latents;
+    int narrow;     /* the first so many latents have LK_NARROW_BITS */
+    int code_bytes; /* of all latents, packed */
     int mip_texels; /* of levels 1 and on */
     lk_mip mips[LK_MAX_LEVELS];
 } lk_chain;
@@ -64,6 +70,7 @@ typedef struct {
 typedef struct {
     int width, height;
     int cell; /* 2 or 4 */
+    int bits; /* of the first grid's codes */
     int levels, tap_rows, pairs;
     const uint8_t *features; /* [pairs, 2], on the host */
 } lk_texture_shape;
@@ -71,16 +78,18 @@ typedef struct {
 /* False if no texture has that shape. */
 LK_API bool lk_texture_chain(const lk_texture_shape *shape, lk_chain *chain);
 
+enum { LK_CODE_WORD = 8 }; /* bytes */
+
 typedef struct {
     int channels;
-    bool packed;                    /* latents are 4-bit codes, not float32 values */
-    const void *latents;            /* [chain.latents] */
-    const float *taps;              /* [chain.tap_rows, LK_CORNERS, LK_FINE_INPUTS] */
-    const float *offsets;           /* [chain.levels - 1, LK_WIDTH] */
-    lk_dtype weight_dtype;          /* LK_FLOAT32, LK_FLOAT16, LK_INT8 or LK_E4M3 */
-    const void *weights;            /* [LK_NEURONS, LK_WIDTH] */
-    const float *weight_scales;     /* [LK_NEURONS], or NULL for ones */
-    const float *biases;            /* [LK_NEURONS] */
+    bool packed;                /* latents are codes in whole aligned words, not float32 values */
+    const void *latents;        /* [chain.latents] */
+    const float *taps;          /* [chain.tap_rows, LK_CORNERS, LK_FINE_INPUTS] */
+    const float *offsets;       /* [chain.levels - 1, LK_WIDTH] */
+    lk_dtype weight_dtype;      /* LK_FLOAT32, LK_FLOAT16, LK_INT8 or LK_E4M3 */
+    const void *weights;        /* [LK_NEURONS, LK_WIDTH] */
+    const float *weight_scales; /* [LK_NEURONS], or NULL for ones */
+    const float *biases;        /* [LK_NEURONS] */
     const lk_channel_range *ranges; /* [channels], or NULL for the network's own output */
     lk_chain chain;
 } lk_texture;
@@ -176,16 +185,25 @@ typedef struct {
 LK_API lk_status lk_texture_statistics(const lk_texture_statistics_args *args, lk_target target);
 
 typedef struct {
-    float network_rate, tap_rate, latent_rate;
-    float shrink;      /* the share of every weight that this step takes away: weight decay */
-    float noise;       /* width of the uniform noise on free latents, in quantisation steps */
-    float snap;        /* latents this near a level, in steps, move to it and stay */
-    float mask_weight; /* of the mask's texels of 0 and 1 */
-} lk_schedule_entry;
-
-typedef struct {
     float momentum, variance; /* Adam's beta1 and beta2 */
 } lk_betas;
+
+/* How latents of one width move. Noise and snap count steps between their levels. */
+typedef struct {
+    lk_betas betas;
+    float rate;
+    float noise;    /* width of the uniform noise on free latents */
+    float settling; /* the share of that noise which a latent loses as it nears a level */
+    float pull;     /* toward the nearest level, for each step of distance from it */
+    float snap;     /* latents this near a level move to it and stay */
+} lk_latent_course;
+
+typedef struct {
+    float network_rate, tap_rate;
+    float shrink;      /* the share of every weight that this step takes away: weight decay */
+    float mask_weight; /* of the mask's texels of 0 and 1 */
+    lk_latent_course wide, narrow;
+} lk_schedule_entry;
 
 typedef struct {
     double errors[LK_MAX_LEVELS][2]; /* squared error over all channels, and texels, so far */
@@ -224,7 +242,7 @@ typedef struct {
     uint64_t seed;
     int first_step, steps, steps_per_epoch;
     const lk_schedule_entry *schedule; /* [steps], on the host */
-    lk_betas network_betas, latent_betas;
+    lk_betas network_betas;
 } lk_texture_train_args;
 
 /* More tiles than this in one step would lose precision in the GPU's float16 sums. */

@@ -98,7 +98,6 @@ def texture_train(
     steps_per_epoch: int,
     schedule: NDArray[np.float32],
     network_betas: tuple[float, float],
-    latent_betas: tuple[float, float],
     /,
 ) -> None: ...
 def texture_train_workspace(layout: tuple[Any, ...], /) -> int: ...

@@ -15,7 +15,7 @@ def draw_case(dice, most=140):
     return Case(
         (dice.size(1, most), dice.size(1, most // 2)),
         dice.size(1, 16),
-        dice.pick(*FEATURE_COUNTS),
+        dice.pick(*FEATURE_COUNTS) + dice.pick((), (2,)),
         dice.pick("int8", "fp8", "float16"),
         dice.pick(*DTYPES),
         cell=dice.pick(4, 4, 2),
@@ -75,6 +75,7 @@ def compress(dice):
     options["alpha_channel"] = dice.pick(None, 0)
 
     def call(**keywords):
-        return textures.compress(**keywords, steps=12, **options).decode(dtype=np.float32)
+        texture = textures.compress(**keywords, steps=12, **options)
+        return [texture.decode(dtype=dtype) for dtype in DTYPES]
 
     return Call(call, material=case.source(), bits_per_texel=dice.pick(1.0, 5.0, 17.0))

@@ -106,7 +106,7 @@ def _differentiate(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The gradients of the latents and parameters, from a binding that takes `inputs` last."""
     number, given = device_number(device), model.operands()
-    given["latents"] = quantization.unpack_latents(model.latents)
+    given["latents"] = quantization.unpack_latents(model.latents, model.layout)
     given["weights"] = quantization.real_weights(model.weights, model.weight_scales)
     texture = [
         None if name == "weight_scales" else upload(each, number) for name, each in given.items()

@@ -15,6 +15,7 @@ from lightkiln.textures.layout import (
     LAYER_ROWS,
     NEURONS,
     WIDTH,
+    Features,
     Layout,
     first_parameters,
     level_count,
@@ -33,7 +34,7 @@ RELATIVE = "relative L2"
 class Case:
     size: tuple[int, int]
     channels: int
-    features: tuple[int, int] = (16, 16)
+    features: Features = (16, 16)
     weights: WeightFormat = "int8"
     dtype: str = "uint8"
     cell: int = 4
@@ -42,7 +43,7 @@ class Case:
 
     def __str__(self) -> str:
         shape = f"{self.size[0]}x{self.size[1]}x{self.channels}"
-        name = f"{shape}-{self.dtype}-{self.features[0]}+{self.features[1]}-{self.weights}"
+        name = f"{shape}-{self.dtype}-{'+'.join(map(str, self.features))}-{self.weights}"
         return (
             name + "-cell2" * (self.cell == 2) + "-mips" * bool(self.mips) + "-curves" * self.curves
         )
@@ -79,7 +80,7 @@ class Case:
             np.dtype(self.dtype),
             replace(labels, maps=(replace(first, srgb=self.curves), *others)),
             hdr=tuple(range(first.count, self.channels - 1)) if self.curves else (),
-            latents=random.integers(0, 256, layout.latents // 2, np.uint8),
+            latents=random.integers(0, 256, layout.code_bytes, np.uint8),
             **quantization.store_inputs(taps[: layout.tap_rows], offsets, layout.cell),
             weights=quantization.store_weights(weights, scales, self.weights),
             weight_scales=scales,
@@ -112,6 +113,8 @@ CASES = (
     Case((127, 33), 5, (10, 6), "float16", "uint8"),
     Case((129, 63), 13, (20, 12), "fp8", "float16"),
     Case((160, 96), 9, (16, 16), "int8", "uint8"),
+    Case((75, 21), 7, (22, 10, 2), "int8", "float16"),
+    Case((37, 29), 4, (14, 12, 2), "int8", "uint8", mips="own"),
     Case((3, 2), 2, (4, 2), "float16", "uint8", mips="shared"),
     Case((67, 41), 9, (16, 16), "int8", "uint8", mips="own"),
     Case((33, 70), 16, (18, 6), "fp8", "float32", cell=2, mips="shared", curves=True),

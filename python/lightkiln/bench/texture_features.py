@@ -1,4 +1,4 @@
-"""Mips, sampling, HDR, masks and the PSNR target. docs/benchmarks.md has the method."""
+"""Mips, sampling, HDR, masks and the PSNR target. docs/benchmarks-textures.md has the method."""
 
 import warnings
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Texture compression and decoding against NVIDIA's RTXNTC. docs/benchmarks.md has the method."""
+"""Textures against NVIDIA's RTXNTC. docs/benchmarks-textures.md has the method."""
 
 import hashlib
 import warnings

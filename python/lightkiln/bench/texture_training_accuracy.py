@@ -14,7 +14,7 @@ from lightkiln.reference import optimizers
 from lightkiln.reference import textures as reference
 from lightkiln.tensors import upload
 from lightkiln.testing.textures import as_reference, for_device
-from lightkiln.textures import Recipe, layout
+from lightkiln.textures import Recipe, layout, quantization
 from lightkiln.textures.source import Source
 from lightkiln.textures.training import Job, Trainer
 
@@ -31,9 +31,11 @@ class _Probe(Recipe):
 
     def schedule(self, first: int, end: int, steps: int, epochs: float) -> NDArray[np.float32]:
         rates = (self.network_rate, self.tap_rate)
+        scatter = [(0, 0, rate, 0, 0, 0, 1) for rate in (0.45, 0.1)]
+        moves = [(0, 0, rate, 0, 0, 0, 0) for rate in (layout.LATENT_STEP, 4 * layout.LATENT_STEP)]
         table = [
-            [*rates, 0.45, _SHRINK, 0, 1, 1],
-            [*rates, layout.LATENT_STEP, _SHRINK, 0, 0, _MASK_WEIGHT],
+            [*rates, _SHRINK, 1, *scatter[0], *scatter[1]],
+            [*rates, _SHRINK, _MASK_WEIGHT, *moves[0], *moves[1]],
         ]
         return np.array(table[first:end], np.float32)
 
@@ -48,6 +50,8 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     ranges = case.model().ranges.copy()
     ranges[:, 2:] = 0, 1
     gains = random.uniform(1, 4, case.channels).astype(np.float32)
+    steps = np.full(shape.latents, layout.LATENT_STEP)  # between levels
+    steps[: np.prod(shape.grids[0])] = quantization.latent_levels(shape.bits)[2]
     job = Job(
         source=Source(
             upload(sources[0], number),
@@ -65,7 +69,7 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
         steps=2,
         steps_per_epoch=1,
         seed=0,
-        recipe=_Probe(network_rate=0.02, tap_rate=0.01, latent_betas=(0, 0)),
+        recipe=_Probe(network_rate=0.02, tap_rate=0.01),
     )
     trainer = Trainer(job)
     trainer.mip_weights[:] = random.uniform(1, 2, trainer.mip_weights.shape)
@@ -109,10 +113,9 @@ def training(case: Case, device: str) -> Iterator[Deviation]:
     yield Deviation("textures.network_step", str(case), error, 1e-4, RELATIVE)
 
     # A gradient near 0 may round to either sign, so each wrong move counts by its gradient.
-    move = reference.unpack_latents(trainer.latents.numpy()) - reference.unpack_latents(
-        model.latents
-    )
-    wrong = np.abs(expected.latents)[move != -np.sign(expected.latents) * layout.LATENT_STEP].sum()
+    after = replace(model, latents=trainer.latents.numpy())
+    move = reference.latent_values(after) - reference.latent_values(model)
+    wrong = np.abs(expected.latents)[move != -np.sign(expected.latents) * steps].sum()
     total = np.abs(expected.latents).sum()
     yield Deviation(
         "textures.latent_step", str(case), float(wrong / (total or 1)), 1e-3, "share of wrong moves"

@@ -91,8 +91,12 @@ def info(file: File, device: Device = None, as_json: AsJson = False) -> None:
         "{file}: {bytes:,} bytes, {file_bits_per_texel:.2f} bits a texel\n"
         "{size[0]}x{size[1]} texels of {dtype} in {levels} level{s}\n"
         "latents: {bits_per_texel:g} bits a texel, with a cell of {cell} and "
-        "{features[0]}+{features[1]} features\n"
-        "weights: {weights}".format(**facts, s="s" * (facts["levels"] > 1))
+        "{features[0]}+{features[1]} features{narrow}\n"
+        "weights: {weights}".format(
+            **facts,
+            s="s" * (facts["levels"] > 1),
+            narrow=", the fine ones of 2 bits" * (len(facts["features"]) > 2),
+        )
     )
     print_table(
         ("map", "channels", "encoding", "source", ""),

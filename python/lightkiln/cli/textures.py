@@ -61,7 +61,9 @@ def compress(
     features: Annotated[
         str | None,
         typer.Option(
-            metavar="F,G", help="In place of --bits: features of a fine and a coarse node."
+            metavar="F,G[,2]",
+            help="In place of --bits: features of a fine and a coarse node. With 2, the fine "
+            "ones have two bits, not four.",
         ),
     ] = None,
     cell: Annotated[int | None, typer.Option(help="Texels between fine nodes, 4 or 2.")] = None,
@@ -98,7 +100,7 @@ def compress(
         steps=steps,
         device=resolve(device),
         max_bits_per_texel=MAX_RATE if max_bits is None else max_bits,
-        features=None if features is None else parse_integers(features, "--features", "16,16"),
+        features=None if features is None else _parse_features(features),
         cell=cell,
         hdr=hdr,
         weights=weights,
@@ -225,3 +227,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         "{file}: {bytes:,} bytes, {file_bits_per_texel:.2f} bits a texel ({bits_per_texel:g} of "
         "latents), in {seconds:.1f} s on {device}".format_map(summary)
     )
+
+
+def _parse_features(option: str) -> tuple[int, ...]:
+    return parse_integers(option, "--features", "14,12,2" if option.count(",") > 1 else "16,16")

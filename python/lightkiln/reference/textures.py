@@ -31,8 +31,8 @@ class Model:
     Attributes:
         size: (W, H).
         cell: Texels along the side of a fine cell at level 0, 4 or 2.
-        features: (F, G) of each pair of grids.
-        latents: All grids end to end, as packed uint8 codes [N/2] or float values [N].
+        features: (F, G) of each pair of grids. The first is (F, G, 2) if its fine grid is narrow.
+        latents: All grids end to end, as packed uint8 codes or float values [N].
         taps: [P, 4, 48], by level and position in the cell, corner and network input.
         offsets: [L - 1, 64], so [0, 64] without mips.
         weights: [144, 64], a row per neuron: floats, int8, or uint8 holding FP8.
@@ -45,7 +45,7 @@ class Model:
 
     size: tuple[int, int]
     cell: int
-    features: tuple[tuple[int, int], ...]
+    features: tuple[tuple[int, ...], ...]
     latents: NDArray[Any]
     taps: NDArray[Any]
     offsets: NDArray[Any]
@@ -93,6 +93,17 @@ def unpack_latents(grid: NDArray[Any]) -> Floats:
     codes[..., 0::2] = grid & 15
     codes[..., 1::2] = grid >> 4
     return (codes - 7.5) / 8
+
+
+def latent_values(model: Model) -> Floats:
+    """The values [N] of all latents."""
+    narrow = _narrow_count(model)
+    if model.latents.dtype.kind == "f" or not narrow:
+        return unpack_latents(model.latents)
+    index = np.arange(narrow)
+    codes = 4 * (model.latents[index // 4] >> 2 * (index % 4) & 3) + 2
+    rest = unpack_latents(model.latents[math.ceil(narrow / 4) :])
+    return np.concatenate([(codes - 7.5) / 8, rest])
 
 
 def to_unit(texels: NDArray[Any]) -> Floats:
@@ -304,9 +315,14 @@ def _grid_shapes(model: Model) -> list[tuple[int, int, int]]:
     shapes = []
     for (level, cell), features in zip(_pairs(model), model.features, strict=True):
         width, height = level_size(model.size, level)
-        for side, count in zip((cell, 2 * cell), features, strict=True):
+        for side, count in zip((cell, 2 * cell), features[:2], strict=True):
             shapes.append((math.ceil(height / side), math.ceil(width / side), count))
     return shapes
+
+
+def _narrow_count(model: Model) -> int:
+    """How many latents have 2 bits."""
+    return math.prod(_grid_shapes(model)[0]) if len(model.features[0]) == 3 else 0
 
 
 def _place(model: Model, level: int) -> tuple[int, int, slice]:
@@ -376,7 +392,7 @@ def _bilinear_taps(cell: int) -> Floats:
 def _interpolations(model: Model, level: int) -> tuple[_Interpolation, _Interpolation]:
     pair, cell, tap_rows = _place(model, level)
     shapes = _grid_shapes(model)
-    parts = np.split(unpack_latents(model.latents), np.cumsum([math.prod(s) for s in shapes[:-1]]))
+    parts = np.split(latent_values(model), np.cumsum([math.prod(s) for s in shapes[:-1]]))
     fine, coarse = (parts[i].reshape(shapes[i]) for i in (2 * pair, 2 * pair + 1))
     size = level_size(model.size, level)
     return (
@@ -464,15 +480,19 @@ def _check_model(model: Model) -> None:
     _check_shape("offsets", model.offsets, (0, 64), (int(math.log2(max(model.size))), 64))
     pairs = len(_pairs(model))
     if len(model.features) != pairs or not all(
-        fine in range(2, FINE_INPUTS + 1, 2) and coarse in range(2, COARSE_INPUTS + 1, 2)
-        for fine, coarse in model.features
+        fine in range(2, FINE_INPUTS + 1, 2)
+        and coarse in range(2, COARSE_INPUTS + 1, 2)
+        and bits in ([[], [2]] if number == 0 else [[]])
+        for number, (fine, coarse, *bits) in enumerate(model.features)
     ):
         raise ValueError(
             f"features must be {pairs} of (F, G), even and from 2 to (48, 16), got {model.features}"
         )
     count = sum(math.prod(shape) for shape in _grid_shapes(model))
-    packed = model.latents.dtype == np.uint8
-    _check_shape("latents", model.latents, (count // 2 if packed else count,))
+    if model.latents.dtype == np.uint8:
+        narrow = _narrow_count(model)
+        count = math.ceil(narrow / 4) + (count - narrow) // 2
+    _check_shape("latents", model.latents, (count,))
     shared = 21 if model.cell == 4 else 5
     tap_rows = (shared, shared + 5) if model.levels > 1 else (model.cell**2,)
     _check_shape("taps", model.taps, *((rows, 4, FINE_INPUTS) for rows in tap_rows))

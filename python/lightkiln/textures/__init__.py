@@ -1,4 +1,4 @@
-"""Neural texture compression: a material as 4-bit latents and a small network.
+"""Neural texture compression: a material as latents of 2 or 4 bits and a small network.
 
 >>> material = load_material("Bricks076C")                     # doctest: +SKIP
 >>> texture = compress(material, bits_per_texel=5.0)           # doctest: +SKIP

@@ -13,7 +13,7 @@ from lightkiln.devices import CPU, device_name, device_number
 from lightkiln.progress import Reporter, reporting
 from lightkiln.tensors import Stream, Tensor, device_of, numpy_dtype, to_numpy
 from lightkiln.textures import masks, mipmaps, quantization, rates, search
-from lightkiln.textures.layout import Layout, check_dimensions
+from lightkiln.textures.layout import Features, Layout, check_dimensions
 from lightkiln.textures.material import Material, SuppliedMip
 from lightkiln.textures.model import Labels, Model
 from lightkiln.textures.quantization import WeightFormat
@@ -36,7 +36,7 @@ def compress(
     *,
     psnr: float | None = None,
     max_bits_per_texel: float = rates.MAX_RATE,
-    features: tuple[int, int] | None = None,
+    features: Features | None = None,
     cell: int | None = None,
     hdr: bool | None = None,
     weights: WeightFormat = "int8",
@@ -58,7 +58,8 @@ def compress(
     device: by default the GPU that holds the texels, or else the GPU if there is one.
     psnr: in place of a rate, the decibels that level 0 is to reach, and pass by at most 0.5.
         The search takes up to twice as long as one run, and stops at `max_bits_per_texel`.
-    features: (fine, coarse) features a node, in place of a rate.
+    features: (fine, coarse) features a node, in place of a rate. They have 4 bits, or with
+        (fine, coarse, 2) the fine ones have 2, as at low rates.
     cell: texels from one fine node to the next, 4 or 2. By default 4, up to 13 bits.
     hdr: whether to fit float maps through a logarithmic curve. By default, those past 1 that are
         colour or emissive, or whose peak is over 8 times their typical value.
@@ -140,7 +141,7 @@ def compress(
     if psnr is None:
         texture, notices = _fit(job, labels, progress)
     else:
-        offered = [rate for rate in rates.RATES if rate <= max_bits_per_texel]
+        offered = [rate for rate in rates.rising_rates(channels) if rate <= max_bits_per_texel]
         reached, (texture, notices) = search.reach(psnr, trial, offered, steps / per_epoch)
         if reached < psnr:
             missed = (

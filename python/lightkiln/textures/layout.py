@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from lightkiln.textures.material import MAX_CHANNELS, MAX_SIZE
 
-Features: TypeAlias = tuple[int, int]  # a node's, in the fine and the coarse grid
+# A node's, in the fine and the coarse grid; then NARROW_BITS, if the fine grid is narrow.
+Features: TypeAlias = tuple[int, ...]
 
 TILE = 8  # texels along the side of a training tile
 CELLS = (4, 2)  # texels from one fine node to the next
@@ -20,6 +21,7 @@ WIDTH = 64
 LAYER_ROWS = (slice(0, 64), slice(64, 128), slice(128, 144))
 NEURONS = LAYER_ROWS[-1].stop
 TAP_ROW = (4, FINE_INPUTS)
+CODE_BITS, NARROW_BITS = 4, 2
 LATENT_STEP = 1 / 8
 LATENT_LIMIT = 7.5 * LATENT_STEP
 MAX_LEVELS = MAX_SIZE.bit_length()
@@ -63,9 +65,13 @@ def shared_tap_rows(cell: int) -> int:
     return (4 * cell**2 - 1) // 3
 
 
+def fine_bits(features: Features) -> int:
+    return features[2] if len(features) > 2 else CODE_BITS
+
+
 def rate_of(cell: int, features: Features) -> float:
     """Bits of latents a texel, at sizes that are multiples of the coarse cell."""
-    return (4 * features[0] + features[1]) / cell**2
+    return (fine_bits(features) * features[0] + features[1]) / cell**2
 
 
 def check_dimensions(size: tuple[int, int], channels: int) -> None:
@@ -88,11 +94,14 @@ class Layout:
         check_dimensions(self.size, self.channels)
         if type(self.cell) is not int or self.cell not in CELLS:
             raise ValueError(f"cell must be 2 or 4, got {self.cell!r}")
-        for pair in self.features:
-            if pair not in FEATURE_COUNTS or not all(type(count) is int for count in pair):
+        for number, pair in enumerate(self.features):
+            narrow = number == 0 and type(pair) is tuple and pair[2:] == (NARROW_BITS,)
+            counts = pair[:2] if narrow else pair
+            if counts not in FEATURE_COUNTS or not all(type(count) is int for count in pair):
                 raise ValueError(
                     f"features must be two even numbers, 2 to {FINE_INPUTS} for the fine grid and "
-                    f"2 to {COARSE_INPUTS} for the coarse, got {pair}"
+                    f"2 to {COARSE_INPUTS} for the coarse, and optionally 2 for the bits "
+                    f"of level 0's fine latents, got {pair}"
                 )
         shared = shared_tap_rows(self.cell)
         tap_rows = (self.cell**2,) if self.levels == 1 else (shared, shared + LATER_TAP_ROWS)
@@ -123,6 +132,17 @@ class Layout:
         return sum(map(math.prod, self.grids))
 
     @property
+    def bits(self) -> int:
+        """Of the first grid's codes."""
+        return fine_bits(self.features[0])
+
+    @property
+    def code_bytes(self) -> int:
+        """Of all latents, packed."""
+        first = math.prod(self.grids[0])
+        return -(-first * self.bits // 8) + (self.latents - first) // 2
+
+    @property
     def rate(self) -> float:
         """Of level 0."""
         return rate_of(self.cell, self.features[0])
@@ -130,8 +150,8 @@ class Layout:
     @cached_property
     def native(self) -> tuple[Any, ...]:
         """As the extension takes it."""
-        counts = bytes(count for pair in self.features for count in pair)
-        return *self.size, self.channels, self.cell, self.levels, self.tap_rows, counts
+        counts = bytes(count for pair in self.features for count in pair[:2])
+        return *self.size, self.channels, self.cell, self.levels, self.tap_rows, counts, self.bits
 
 
 def split_parameters(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.textures.layout import NEURONS, TAP_ROW, TEXEL_DTYPES, WIDTH, Layout
+from lightkiln.textures.layout import NEURONS, TAP_ROW, TEXEL_DTYPES, WIDTH, Features, Layout
 from lightkiln.textures.material import MAX_MAP_CHANNELS, Map, Material
 from lightkiln.textures.quantization import WEIGHT_DTYPES, WeightFormat
 
@@ -97,7 +97,7 @@ class Model:
         linear = set(range(shape.channels)) - set(self.labels.srgb_channels)
         if not all(type(channel) is int and channel in linear for channel in self.hdr):
             raise ValueError(f"hdr must list channels that are not sRGB, got {self.hdr}")
-        self._expect("latents", [np.uint8], (shape.latents // 2,))
+        self._expect("latents", [np.uint8], (shape.code_bytes,))
         self._expect("taps", [np.float16], (shape.cell**2, *TAP_ROW))
         self._expect("mip_taps", [np.int8], (shape.tap_rows - shape.cell**2, *TAP_ROW))
         self._expect("mip_offsets", [np.int8], (shape.levels - 1, WIDTH))
@@ -121,8 +121,8 @@ class Model:
         return self.layout.size
 
     @property
-    def features(self) -> tuple[int, int]:
-        """Of level 0's fine and coarse grid."""
+    def features(self) -> Features:
+        """Of level 0's fine and coarse grid; then the fine one's bits, if under 4."""
         return self.layout.features[0]
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """The stored forms of weights, taps and latents."""
 
+import math
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.textures.layout import LATENT_LIMIT, LATENT_STEP
+from lightkiln.textures.layout import CODE_BITS, LATENT_LIMIT, LATENT_STEP, Layout
 
 WeightFormat: TypeAlias = Literal["int8", "fp8", "float16"]
 WEIGHT_DTYPES: dict[WeightFormat, np.dtype[Any]] = {
@@ -65,11 +66,29 @@ def store_inputs(taps: NDArray[Any], offsets: NDArray[Any], cell: int) -> dict[s
     }
 
 
-def pack_latents(values: NDArray[Any]) -> NDArray[np.uint8]:
-    codes = np.rint((values + LATENT_LIMIT) / LATENT_STEP).clip(0, 15).astype(np.uint8)
-    return np.asarray(codes[..., 0::2] | codes[..., 1::2] << 4)
+def latent_levels(bits: int) -> tuple[float, float, float]:
+    """The lowest and highest value that codes of `bits` stand for, and the step between values."""
+    low, step = (8 >> bits) * LATENT_STEP - LATENT_LIMIT, 2 / 2**bits
+    return low, low + 2 - step, step
 
 
-def unpack_latents(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
-    codes = np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)
-    return (codes * LATENT_STEP - LATENT_LIMIT).astype(np.float32)
+def pack_latents(values: NDArray[Any], shape: Layout) -> NDArray[np.uint8]:
+    """From [N], to the nearest codes."""
+    parts = []
+    first, rest = np.split(values, [math.prod(shape.grids[0])])
+    for part, bits in (first, shape.bits), (rest, CODE_BITS):
+        low, high, step = latent_levels(bits)
+        codes = np.rint((part.clip(low, high) - low) / step).astype(np.uint8)
+        digits = np.unpackbits(codes[:, None], axis=1, count=bits, bitorder="little")
+        parts.append(np.packbits(digits, bitorder="little"))
+    return np.concatenate(parts)
+
+
+def unpack_latents(packed: NDArray[np.uint8], shape: Layout) -> NDArray[np.float32]:
+    parts, first = [], math.prod(shape.grids[0])
+    for count, bits in (first, shape.bits), (shape.latents - first, CODE_BITS):
+        part, packed = np.split(packed, [-(-count * bits // 8)])
+        digits = np.unpackbits(part, count=count * bits, bitorder="little").reshape(count, bits)
+        low, _, step = np.array(latent_levels(bits), np.float32)
+        parts.append(low + step * np.packbits(digits, axis=1, bitorder="little")[:, 0])
+    return np.concatenate(parts)

@@ -11,6 +11,8 @@ from lightkiln.textures import layout
 MAX_STEPS = 10**9
 _MAX_STEP_TILES = 4224  # what the kernels accept
 
+_Floats = NDArray[np.float64]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -19,14 +21,21 @@ class Recipe:
     Rates are peaks for a run of 1000 epochs; shorter runs raise them and longer ones lower them.
     """
 
-    network_rate: float = 0.017
-    tap_rate: float = 0.015
-    latent_rate: float = 0.44
+    network_rate: float = 0.021
+    tap_rate: float = 0.02
     weight_decay: float = 0.02  # times the network's rate, until weights are rounded
     network_betas: tuple[float, float] = (0.92, 0.9)
-    latent_betas: tuple[float, float] = (0.66, 0.8)
-    noise: float = 1.05  # on latents at the start, in quantisation steps; it fades to 0
-    latent_rounding: tuple[float, float] = (0.82, 0.97)  # the first and the last latent freezes
+    latent_rate: float = 0.6
+    latent_betas: tuple[float, float] = (0.8, 0.72)
+    noise: float = 1.0  # on latents at the start, in steps between levels; it fades to a tenth
+    pull: float = 0.2  # toward the nearest level at the end, in rates for each step of distance
+    latent_rounding: tuple[float, float] = (0.79, 0.97)  # the first and the last latent freezes
+    # The same five for narrow latents, whose noise fades to two thirds.
+    narrow_rate: float = 1.55
+    narrow_betas: tuple[float, float] = (0.71, 0.66)
+    narrow_noise: float = 0.6
+    narrow_pull: float = 0.72
+    narrow_rounding: tuple[float, float] = (0.69, 0.97)
     weight_rounding: tuple[float, float] = (0.8, 0.94)
     mask_margin: float = 0.04  # how far past 0 and 1 a mask's texels of those values are pushed
     mask_weight: float = 64.0  # of those texels at the end; it rises from 1
@@ -70,26 +79,51 @@ class Recipe:
         return int(epochs) * self.steps_per_epoch(size, MAX_STEPS)
 
     def schedule(self, first: int, end: int, steps: int, epochs: float) -> NDArray[np.float32]:
-        """For steps `first` to `end` - 1: the three rates, shrink, noise, snap and the mask's
-        weight."""
+        """For steps `first` to `end` - 1: the rates of the network and the taps, shrink and the
+        mask's weight, then the courses of 4-bit latents and of narrow ones."""
         step = np.arange(first, end)
         done = step / steps
         warm = np.minimum(1, (step + 1) / min(80, steps / 10))
-        begin, finish = self.latent_rounding
-        rounded = np.clip((done - begin) / (finish - begin), 0, 1)
         haste = np.clip((1000 / epochs) ** 0.25, 0.5, 1.6)
         cosine = haste * warm * (1 + np.cos(np.pi * done)) / 2
         shrinking = step < int(self.weight_rounding[0] * steps)
         columns = (
             self.network_rate * cosine,
             self.tap_rate * cosine,
-            self.latent_rate * haste * (1 - done) ** 1.3,
             self.weight_decay * self.network_rate * cosine * shrinking,
-            self.noise * (1 - done),
-            np.where(rounded < 1, 0.5 * rounded**3, 1),
             self.mask_weight**done,
+            *_course(
+                done,
+                self.latent_betas,
+                haste * self.latent_rate,
+                self.noise * (1 - 0.9 * done),
+                self.pull * done**1.3,
+                self.latent_rounding,
+            ),
+            *_course(
+                done,
+                self.narrow_betas,
+                haste * self.narrow_rate,
+                self.narrow_noise * (1 - done / 3),
+                self.narrow_pull * done**2.3,
+                self.narrow_rounding,
+            ),
         )
-        return np.stack(columns, axis=1).astype(np.float32)
+        return np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.float32)
+
+
+def _course(
+    done: _Floats,
+    betas: tuple[float, float],
+    peak: float,
+    noise: _Floats,
+    pull: _Floats,
+    rounding: tuple[float, float],
+) -> tuple[float | _Floats, ...]:
+    """The betas, rate, noise, settling, pull and snap of latents of one width."""
+    rate = peak * (1 - done) ** 1.55
+    rounded = np.clip((done - rounding[0]) / (rounding[1] - rounding[0]), 0, 1)
+    return *betas, rate, noise, done, pull * rate, np.where(rounded < 1, 0.5 * rounded**2, 1)
 
 
 def _tiles(size: tuple[int, int]) -> int:

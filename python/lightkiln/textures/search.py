@@ -119,12 +119,15 @@ def _next(
         return None  # the lowest rate is already too good
     # Another rate saves bytes, but a shorter run saves time.
     pressed = spare < 2 * length and any(0 < t.psnr - aim < 3 * WINDOW for t in even)
-    if between and not pressed:
+    longer = _epochs_for(aim, below, candidates) if below else math.inf
+    # So does a longer one, where any higher rate would take the slow cell.
+    affordable = longer <= max(spare, *(trial.epochs for trial in candidates))
+    stretched = affordable and below == max(rate for rate in rates if rate < LEAST_SLOW_RATE)
+    if between and not pressed and not stretched:
         slope = _slope(even[0], even[1], slope) if len(even) > 1 else slope
         return _rate_for(aim, even[0], slope, between), length
 
-    longer = _epochs_for(aim, below, candidates) if below else math.inf
-    if above == math.inf or longer <= spare / 2:
+    if above == math.inf or stretched or longer <= spare / 2:
         plan = below, min(longer, length / _CANDIDATE)
     else:
         plan = above, min(_epochs_for(aim, above, candidates), length / _CANDIDATE)

@@ -29,6 +29,7 @@ from lightkiln.textures.preview import texture_thumbnails
 from lightkiln.textures.sampling import Address, Filter, sampler
 
 _FLOAT64 = np.dtype(np.float64)
+_WORD_BYTES = 8  # the GPU reads codes in such words
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,10 @@ class Texture:
         self._used = tuple(c in model.labels.used_channels for c in range(model.layout.channels))
         hdr, srgb = channel_bits(model.hdr), channel_bits(model.labels.srgb_channels)
         self._curves = {False: (hdr, 0), True: (hdr, srgb)}  # by `linear`
+        operands = model.operands()
+        operands["latents"] = np.pad(model.latents, (0, -len(model.latents) % _WORD_BYTES))
         self._tensors = tuple(
-            upload(tensor, self._device) if tensor.size else None
-            for tensor in model.operands().values()
+            upload(tensor, self._device) if tensor.size else None for tensor in operands.values()
         )
 
     @property

@@ -49,7 +49,7 @@ class Trainer:
         self._conditioner = Conditioner(job.weight_format)
         self._measured = max(1, int(np.count_nonzero(job.gains)))  # channels
         self._workspace = self._bytes((_native.texture_train_workspace(job.layout.native),))
-        self.latents = self._bytes((job.layout.latents // 2,))
+        self.latents = self._bytes((job.layout.code_bytes,))
         self._ranges, self._gains = self._upload(job.source.ranges), self._upload(job.gains)
         self.parameters = self._upload(layout.first_parameters(job.layout, job.seed))
         self.moments = self._upload(np.zeros((2, layout.PARAMETERS), np.float32))
@@ -97,7 +97,6 @@ class Trainer:
             per_epoch,
             schedule,
             recipe.network_betas,
-            recipe.latent_betas,
         )
         self.step = end
 

@@ -30,7 +30,7 @@ _MOST_PREVIEWED = 2**25  # latents; a 4096² texture at 5 bits has 21 million
 class NeuralTexture(nn.Module):
     """A texture to train with any loss. Calling it gives a level, as float32 [H, W, C].
 
-    `size` is (width, height). `rounding` says how latents reach 4 bits: "nearest" rounds them and
+    `size` is (width, height). `rounding` says how latents become codes: "nearest" rounds them and
     passes gradients straight through; "noise" adds uniform noise in training mode instead; "none"
     leaves them as they are. With `hdr`, every channel passes through the HDR curve.
 
@@ -48,7 +48,7 @@ class NeuralTexture(nn.Module):
         channels: int,
         bits_per_texel: float = 5.0,
         *,
-        features: tuple[int, int] | None = None,
+        features: layout.Features | None = None,
         cell: int | None = None,
         mips: bool = False,
         hdr: bool = False,
@@ -65,14 +65,16 @@ class NeuralTexture(nn.Module):
         self.labels = Labels.numbered(channels)
         self.hdr = tuple(range(channels if hdr else 0))
         self.texel_dtype: np.dtype[Any] = np.dtype(np.float32)
-        self._allocate(rates.plan(size, channels, bits_per_texel, features, cell, mips), device)
+        # Narrow latents need the annealing that `compress` does.
+        shape = rates.plan(size, channels, bits_per_texel, features, cell, mips, narrow=False)
+        self._allocate(shape, device)
         scale, bias = (_HDR_SCALE, _HDR_SCALE) if hdr else (_UNIT_SCALE, 0.5)
         unbounded = [scale, bias, -torch.inf, torch.inf]
         self.register_buffer("ranges", torch.tensor([unbounded] * channels, device=device))
 
     def _set_layout(self, shape: layout.Layout) -> None:
         self.layout = shape
-        self._shape = [*shape.native[:-1], *shape.native[-1]]  # as the operator takes it
+        self._shape = [*shape.native[:6], *shape.native[6]]  # as the operator takes it
 
     def _allocate(self, shape: layout.Layout, device: torch.device | str | None) -> None:
         """Parameters at their first values. Without mips, those of the mips are None."""
@@ -110,7 +112,9 @@ class NeuralTexture(nn.Module):
         module.size, module.labels, module.hdr = model.size, model.labels, model.hdr
         module.texel_dtype = texture.dtype
         ends = np.cumsum([math.prod(grid) for grid in shape.grids[:2]])
-        fine, coarse, mip_latents = np.split(quantization.unpack_latents(model.latents), ends)
+        fine, coarse, mip_latents = np.split(
+            quantization.unpack_latents(model.latents, shape), ends
+        )
         state: dict[str, NDArray[Any]] = {
             "fine": fine.reshape(shape.grids[0]),
             "coarse": coarse.reshape(shape.grids[1]),
@@ -150,16 +154,16 @@ class NeuralTexture(nn.Module):
         }
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """Takes on the grids of the stored mips, which a module's arguments do not settle."""
+        """Takes on the stored grids, which a module's arguments do not settle."""
         if stored := state_dict.get(f"{prefix}_extra_state", {}).get("layout"):
             shape = layout.Layout(**stored)
             own, theirs = (
-                (x.size, x.channels, x.cell, x.features[0], x.levels) for x in (self.layout, shape)
+                (x.size, x.channels, x.cell, x.rate, x.levels) for x in (self.layout, shape)
             )
             if own != theirs:
                 raise ValueError(f"the state is that of {shape}, and the module has {self.layout}")
             self._set_layout(shape)
-            for name in ("mip_latents", "mip_taps") if shape.levels > 1 else ():
+            for name in ("fine", "coarse", *(("mip_latents", "mip_taps") * (shape.levels > 1))):
                 parameter, wanted = getattr(self, name), state_dict.get(prefix + name)
                 if wanted is not None and wanted.shape != parameter.shape:
                     parameter.data, parameter.grad = parameter.new_empty(wanted.shape), None
@@ -184,7 +188,7 @@ class NeuralTexture(nn.Module):
             self.texel_dtype,
             self.labels,
             self.hdr,
-            latents=quantization.pack_latents(latents),
+            latents=quantization.pack_latents(latents, self.layout),
             **quantization.store_inputs(taps, offsets, self.layout.cell),
             weights=quantization.store_weights(network, scales, weights),
             weight_scales=scales,
@@ -199,7 +203,7 @@ class NeuralTexture(nn.Module):
             width, height = layout.level_size(self.size, level)
             u, v = ((torch.arange(n, device=self.fine.device) + 0.5) / n for n in (width, height))
             return self.sample(torch.stack(torch.meshgrid(u, v, indexing="xy"), dim=-1), level)
-        latents = (self._rounded(self.fine.float()), self._rounded(self.coarse.float()))
+        latents = (self._rounded(self.fine, self.layout.bits), self._rounded(self.coarse))
         network = (self.taps.float(), self.weights.float(), self.biases.float())
         output: Tensor = decode(*latents, *network, *self.size, self.channels)
         scale, bias, low, high = self.ranges.float().unbind(1)
@@ -232,36 +236,38 @@ class NeuralTexture(nn.Module):
             raise ValueError(
                 f"sample: lod must broadcast to {list(uv.shape[:-1])}, got {list(lods.shape)}"
             ) from None
-        latents, *network = self._operands()
+        operands = self._operands(rounded=True)
         curves = channel_bits(self.hdr), channel_bits(self.labels.srgb_channels if linear else ())
-        values: Tensor = sample(
-            self._rounded(latents), *network, *places, self._shape, filter, address, seed, *curves
-        )
+        values: Tensor = sample(*operands, *places, self._shape, filter, address, seed, *curves)
         return values
 
-    def _operands(self) -> list[Tensor]:
+    def _operands(self, rounded: bool = False) -> list[Tensor]:
         """The latents, taps, offsets, weights, biases and ranges."""
 
         def joined(*parts: Tensor | None) -> Tensor:
             return torch.cat([part for part in parts if part is not None])
 
+        fine, rest = self.fine.flatten(), joined(self.coarse.flatten(), self.mip_latents)
+        if rounded:
+            fine, rest = self._rounded(fine, self.layout.bits), self._rounded(rest)
         tensors = (
-            joined(self.fine.flatten(), self.coarse.flatten(), self.mip_latents),
+            joined(fine, rest),
             joined(self.taps, self.mip_taps),
             joined(self.taps.new_empty(0, layout.WIDTH), self.mip_offsets),
             *(self.weights, self.biases, self.ranges),
         )
         return [tensor.float() for tensor in tensors]
 
-    def _rounded(self, latents: Tensor) -> Tensor:
+    def _rounded(self, latents: Tensor, bits: int = layout.CODE_BITS) -> Tensor:
+        latents = latents.float()
         if self.rounding == "none":
             return latents
-        step, limit = layout.LATENT_STEP, layout.LATENT_LIMIT
-        values = latents.detach().clamp(-limit, limit)
+        low, high, step = quantization.latent_levels(bits)
+        values = latents.detach().clamp(low, high)
         if self.rounding == "noise" and self.training:
             values = values + (torch.rand_like(values) - 0.5) * step
         else:
-            values = ((values + limit) / step).round() * step - limit
+            values = ((values - low) / step).round() * step + low
         return values + (latents - latents.detach())
 
     def _repr_html_(self) -> str:
