@@ -54,6 +54,14 @@ def test_numpy_alone_decodes_a_file(case, tmp_path):
         np.testing.assert_allclose(texture.decode(level, "float32").numpy(), values, atol=2e-6)
 
 
+def test_version_3_still_opens(device):
+    path, expected = STORED / "texture-v3.lkt", np.load(STORED / "texture-v3.npy")
+    texture = textures.load(path, device)
+    assert texture.model.features == (6, 4, 2)
+    for found in (next(numpy_decoder.levels(path)), texture.decode(0, "float32").numpy()):
+        np.testing.assert_allclose(found, expected, atol=0.01)
+
+
 def test_version_2_still_opens(device):
     path = STORED / "texture-v2.lkt"
     texture, expected = textures.load(path, device), np.load(STORED / "texture-v2.npy")

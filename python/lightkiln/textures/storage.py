@@ -9,7 +9,7 @@ from lightkiln.container import Format, Header, Tensors
 from lightkiln.textures.layout import TAP_ROW, TEXEL_DTYPES, WIDTH, Layout, grid_shape
 from lightkiln.textures.model import Labels, Model
 
-_FORMAT = Format("lightkiln.texture", 2, "texture", older=(1,))
+_FORMAT = Format("lightkiln.texture", 3, "texture", older=(1, 2))
 _NAN_CODE = 0x7F  # FP8's, with either sign
 # What a file without mips leaves out.
 _NO_MIPS: Tensors = {
@@ -66,6 +66,9 @@ def _model(header: Header, tensors: Tensors) -> Model:
 
 def _check_finite(model: Model) -> None:
     for name, tensor in model.tensors().items():
+        if name == "ranges":  # A channel with no clamp has infinite limits.
+            unbounded = tensor == [np.nan, np.nan, -np.inf, np.inf]
+            tensor = np.where(unbounded, 0, tensor)
         is_fp8 = name == "weights" and tensor.dtype == np.uint8
         if (is_fp8 and ((tensor & _NAN_CODE) == _NAN_CODE).any()) or (
             tensor.dtype.kind == "f" and not np.isfinite(tensor).all()
