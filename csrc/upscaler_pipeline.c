@@ -16,12 +16,13 @@ static bool check_sizes(const lk_upscale_args *job) {
 
 static PyObject *workspace_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     lk_upscale_args job = {0};
-    if (!PyArg_ParseTuple(args, "(ii)(ii)", &job.size[0], &job.size[1], &job.output_size[0],
-                          &job.output_size[1]) ||
+    int device;
+    if (!PyArg_ParseTuple(args, "(ii)(ii)i", &job.size[0], &job.size[1], &job.output_size[0],
+                          &job.output_size[1], &device) ||
         !check_sizes(&job)) {
         return NULL;
     }
-    return PyLong_FromSize_t(lk_upscaler_workspace_bytes(job.size, job.output_size));
+    return PyLong_FromSize_t(lk_upscaler_workspace_bytes(job.size, job.output_size, device));
 }
 
 static PyObject *upscale(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -92,8 +93,8 @@ static PyObject *upscale(PyObject *Py_UNUSED(module), PyObject *args) {
                                   (long long)lk_element_count(&t[i]));
         }
     }
-    if (!lk_is_workspace(&t[WORKSPACE], lk_upscaler_workspace_bytes(job.size, job.output_size)) ||
-        !lk_is_aligned(t[LAYERS].data, 16) ||
+    const size_t bytes = lk_upscaler_workspace_bytes(job.size, job.output_size, call.target.device);
+    if (!lk_is_workspace(&t[WORKSPACE], bytes) || !lk_is_aligned(t[LAYERS].data, 16) ||
         t[LAYERS].type.bits != (call.target.device == LK_CPU ? 32 : 16)) {
         return lk_call_refuse(&call, "the workspace or the layers do not fit");
     }

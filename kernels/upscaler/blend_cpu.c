@@ -1,7 +1,7 @@
 /* The upscaler's last stage on the CPU. A task is an output row, which it takes 64 pixels at a
    time: it gathers them one by one, and does the rest with a pixel in each lane. */
 #include "core/simd.h"
-#include "upscaler/blend.h"
+#include "upscaler/blend_steps.h"
 
 enum { PIXELS = 64 };
 

@@ -1,5 +1,5 @@
 /* The input stage on the GPU, in one kernel. It moves 64 bytes a pixel, but what bounds it is its
-   thousand instructions a position, most of them for six bilinear reads.
+   800 instructions a position, about half of them for six bilinear reads.
 
    A warp owns 16 x 4 positions, which are 8 x 2 tokens. Lane 4g + t computes position t of the two
    tokens in column g. Those features are, as they stand, its share of a tensor-core fragment whose
@@ -10,175 +10,137 @@
    Products are in float16, which holds every FP8 value, and are summed in float32.
 
    Contraction is off, so that every build of the kernel gives the same features.
-   Spills are allowed: the packed builds fill their 128 registers, and a word more costs little. */
-#include <cuda_fp8.h>
-
-#include "core/tensor_core.cuh"
-#include "upscaler/math.h"
+   Spills are allowed: the builds fill their 128 registers, and a few words more cost little. */
+#include "upscaler/features.cuh"
+#include "upscaler/mma.cuh"
 
 namespace {
 
+using namespace lk::features;
+
 constexpr int WARPS = 8, THREADS = WARPS * lk::WARP;
 constexpr int WARP_WIDTH = 16, WARP_HEIGHT = 4, TILE_WIDTH = 32, TILE_HEIGHT = 16;
-constexpr int PAIRS = LK_FEATURES / 2, STEPS = LK_FEATURES / 4; /* of a product's depth */
+constexpr int STEPS = LK_FEATURES / 4; /* of a product's depth */
 constexpr int LANE_CHANNELS = 16, BLOCKS = LK_TOKEN_CHANNELS / 8;
 
-struct embedding {
-    uint4 weights[STEPS][BLOCKS / 2][lk::WARP]; /* a lane's share of two blocks of 8 columns */
-    float bias[LK_TOKEN_CHANNELS];
+struct alignas(16) prefetched_plane {
+    const char *data;
+    float scale[2]; /* its texels to a pixel */
+    int row_bytes, texel_bytes, half_tile_bytes;
 };
 
+struct embedding {
+    lk::dense<16 * STEPS, LK_TOKEN_CHANNELS> layer; /* but for its bias */
+    float4 bias[BLOCKS][LK_TOKEN_POSITIONS];        /* as a lane's sums start */
+    prefetched_plane planes[WARPS];
+};
+
+/* The history has two warps, as it often has twice the rows. */
+__device__ prefetched_plane plane_of(const lk_frame_inputs &inputs, int warp) {
+    const lk_image *others[] = {&inputs.color, &inputs.depth, &inputs.motion, &inputs.state,
+                                &inputs.previous_motion};
+    const bool history = warp >= 5;
+    const lk_image *image = &inputs.history;
+#pragma unroll
+    for (int i = 0; i < 5; i++) {
+        image = warp == i ? others[i] : image;
+    }
+    const int bytes = lk_sample_bytes(image->dtype);
+    prefetched_plane plane = {static_cast<const char *>(image->data),
+                              {history ? inputs.axes[0].history_per_pixel : 1.0f,
+                               history ? inputs.axes[1].history_per_pixel : 1.0f},
+                              static_cast<int>(image->row_stride) * bytes,
+                              static_cast<int>(image->texel_stride) * bytes};
+    plane.half_tile_bytes = static_cast<int>(plane.scale[0] * TILE_WIDTH / 2) * plane.texel_bytes;
+    plane.data += warp == 6 && plane.scale[1] >= 2 ? plane.row_bytes : 0;
+    return plane;
+}
+
 __device__ void load_embedding(embedding &to, const lk_embed_args &args) {
-    uint32_t *words = reinterpret_cast<uint32_t *>(to.weights);
-    for (unsigned i = threadIdx.x; i < sizeof to.weights / 4; i += THREADS) {
-        const int lane = i / 4 % lk::WARP, column = lane / 4;
-        const int block = i / (4 * lk::WARP) % (BLOCKS / 2) * 2 + i / 2 % 2;
-        const int feature = i / (2 * BLOCKS * lk::WARP) * 4 + i % 2 * 2;
-        const int channel = column / 2 * LANE_CHANNELS + 2 * block + column % 2;
-        const uint8_t *weight =
-            &args.weights[(lane % 4 * LK_SLOTS + lk_slot_of(feature)) * LK_TOKEN_CHANNELS +
-                          channel];
-        words[i] = lk_pack_halves(lk_e4m3_to_float(weight[0]),
-                                  lk_e4m3_to_float(weight[LK_TOKEN_CHANNELS]));
+    static_assert(WARPS == BLOCKS);
+    const int lane = lk::lane_index(), block = lk::warp_index(), column = lane / 4;
+    const int channel = column / 2 * LANE_CHANNELS + 2 * block + column % 2;
+#pragma unroll
+    for (int pair = 0; pair < PAIRS; pair++) {
+        const int row = lane % 4 * LK_SLOTS + lk_slot_of(2 * pair);
+        const uint8_t *weight = &args.weights[row * LK_TOKEN_CHANNELS + channel];
+        const auto codes =
+            static_cast<uint16_t>(__ldg(weight) | __ldg(weight + LK_TOKEN_CHANNELS) << 8);
+        to.layer.blocks[pair / 2][block][pair % 2][lane] =
+            lk::as_bits(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
     }
-    if (threadIdx.x < LK_TOKEN_CHANNELS) {
-        to.bias[threadIdx.x] = lk_half_to_float(args.bias[threadIdx.x]);
+    if (lane < LK_TOKEN_POSITIONS) {
+        const uint16_t *pair = &args.bias[lane * LANE_CHANNELS + 2 * block];
+        const float first = lk_half_to_float(pair[0]), second = lk_half_to_float(pair[1]);
+        to.bias[block][lane] = {first, second, first, second};
     }
+    if (lane == 0) {
+        to.planes[block] = plane_of(args.inputs, block);
+    }
+    lk::publish_stores();
     __syncthreads();
 }
 
-/* lk_dither_to_e4m3 for two features, with the results' values as float16. Those that are not
-   finite give 0. Only from float32 planes can one be finite and yet too large for float16. */
-template <bool PACKED>
-__device__ __forceinline__ uint32_t dither(float low, float high, uint32_t offsets) {
-    const auto capped = [](float value) {
-        return PACKED ? value : lk_clamp(lk_finite_or_zero(value), -1024.0f, 1024.0f);
-    };
-    const half2 both = __floats2half2_rn(capped(low), capped(high)), two = __float2half2_rn(2.0f);
-    const uint32_t pair =
-        lk::as_bits(both) & __hlt2_mask(__habs2(both), __float2half2_rn(INFINITY));
-    const half2 cut =
-        __hmin2(lk::as_half2((pair + offsets) & 0x7f807f80u), __float2half2_rn(LK_E4M3_MAX));
-    /* From 2 to 4, float16 has the spacing of e4m3's subnormals. */
-    return lk::as_bits(__hsub2_rn(__hadd2_rn(cut, two), two)) | (pair & 0x80008000u);
+/* Asks L2 for what a tile inside the frame would read if nothing moved. Each warp takes a plane. */
+__device__ __forceinline__ void prefetch(const prefetched_plane &plane, int left, int top) {
+    const int column = left + lk::lane_index() % 2 * 8, row = top + lk::lane_index() / 2;
+    const int x = static_cast<int>(static_cast<float>(column) * plane.scale[0]);
+    const int y = static_cast<int>(static_cast<float>(row) * plane.scale[1]);
+    const char *first = plane.data + int64_t{y} * plane.row_bytes + x * plane.texel_bytes;
+    lk::prefetch_far(first);
+    lk::prefetch_far(first + plane.half_tile_bytes);
 }
 
-__device__ __forceinline__ uint32_t to_codes(half2 pair) {
-    return __nv_cvt_halfraw2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
-}
+using sums = float[4 * BLOCKS];
 
-/* Outputs are aligned to whole vectors only in the packed build. */
-template <bool PACKED, typename Unit, typename Vector>
-__device__ __forceinline__ void store(Unit *address, const Vector &value) {
-    if constexpr (PACKED) {
-        *reinterpret_cast<Vector *>(address) = value;
-    } else {
-        memcpy(address, &value, sizeof value);
-    }
-}
-
-template <bool PACKED, bool LDR>
-__device__ __forceinline__ void find_features(const lk_embed_args &args, const lk_moment &now,
-                                              const lk_position &at, uint32_t offsets,
-                                              uint32_t (&pairs)[PAIRS]) {
-    float gathered[LK_GATHERED], features[LK_FEATURES];
-    lk_gather(&args.inputs, &now, &at, PACKED, gathered);
-    lk_finish(gathered, &now, args.inputs.change_gain, LDR, features);
-#pragma unroll
-    for (int i = 0; i < PAIRS; i++) {
-        pairs[i] = dither<PACKED>(features[2 * i], features[2 * i + 1], offsets);
-    }
-}
-
-template <bool PACKED>
-__device__ __forceinline__ void write_candidates(const lk_embed_args &args, int x, int y,
-                                                 const lk_position &at) {
-    const int width = args.inputs.axes[0].size, height = args.inputs.axes[1].size;
-    if (x < width && y < height) {
-#pragma unroll
-        for (int k = 0; k < 3; k++) {
-            store<PACKED>(&args.candidates[2 * ((k * height + y) * width + x)],
-                          lk_pack_halves(at.candidates[k][0], at.candidates[k][1]));
-        }
-    }
-}
-
-template <bool PACKED>
-__device__ __forceinline__ void write_features(const lk_embed_args &args, int x, int y,
-                                               const uint32_t (&pairs)[PAIRS]) {
-    uint8_t *slots = &args.features[(int64_t{y} * args.inputs.axes[0].padded_size + x) * LK_SLOTS];
-    uint32_t words[LK_SLOTS / 4] = {};
-#pragma unroll
-    for (int i = 0; i < PAIRS; i++) {
-        const int slot = lk_slot_of(2 * i);
-        words[slot / 4] |= to_codes(lk::as_half2(pairs[i])) << slot % 4 * 8;
-    }
-    store<PACKED>(slots, uint4{words[0], words[1], words[2], words[3]});
-    store<PACKED>(slots + 16, uint4{words[4], words[5], words[6], words[7]});
-}
-
-/* Adds to two blocks of columns the products of the features of the lanes that take part. */
-__device__ __forceinline__ void add_products(float (&sums)[2][4], const embedding &shared, int two,
+/* Adds the products of the features of the lanes that take part. */
+__device__ __forceinline__ void add_products(sums &to, const embedding &shared,
                                              const uint32_t (&pairs)[2][PAIRS], bool take_part) {
+    uint32_t rows[2 * PAIRS];
+#pragma unroll
+    for (int i = 0; i < 2 * PAIRS; i++) {
+        rows[i] = take_part ? pairs[i % 2][i / 2] : 0;
+    }
+    lk::begin_products(rows, to);
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
-        uint32_t rows[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            rows[i] = take_part ? pairs[i % 2][2 * step + i / 2] : 0;
-        }
-        const uint4 weights = shared.weights[step][two][lk::lane_index()];
-        const uint32_t columns[4] = {weights.x, weights.y, weights.z, weights.w};
-        lk::mma(sums[0], rows, &columns[0]);
-        lk::mma(sums[1], rows, &columns[2]);
+        shared.layer.multiply<true>(to, &rows[4 * step], step);
     }
+    lk::end_products();
+    lk::finish_products(to);
 }
 
-/* Four of this lane's channels, for each of its two tokens. */
+/* This lane's channels, for each of its two tokens. */
 template <bool EXACT>
-__device__ __forceinline__ void find_four_codes(const embedding &shared, int two,
-                                                const uint32_t (&pairs)[2][PAIRS],
-                                                uint32_t (&codes)[2][4]) {
+__device__ __forceinline__ void
+find_codes(const embedding &shared, const uint32_t (&pairs)[2][PAIRS], uint32_t (&codes)[2][4]) {
     const int position = lk::lane_index() % 4;
-    float sums[2][4];
+    sums totals;
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
-        sums[i / 4][i % 4] = shared.bias[position * LANE_CHANNELS + 4 * two + i / 4 * 2 + i % 2];
+    for (int block = 0; block < BLOCKS; block++) {
+        const float4 bias = shared.bias[block][position];
+        memcpy(&totals[4 * block], &bias, sizeof bias);
     }
     if constexpr (EXACT) {
 #pragma unroll 1
         for (int group = 0; group < LK_TOKEN_POSITIONS; group++) {
             /* Summed from zero, as tensor cores cut off what is small beside their largest term. */
-            float products[2][4] = {};
-            add_products(products, shared, two, pairs, group == position);
+            sums products = {};
+            add_products(products, shared, pairs, group == position);
 #pragma unroll
-            for (int i = 0; i < 8; i++) {
-                float &sum = sums[i / 4][i % 4];
-                sum = lk_half_to_float(lk_float_to_half(sum + products[i / 4][i % 4]));
+            for (int i = 0; i < 4 * BLOCKS; i++) {
+                totals[i] = lk_half_to_float(lk_float_to_half(totals[i] + products[i]));
             }
         }
     } else {
-        add_products(sums, shared, two, pairs, true);
+        add_products(totals, shared, pairs, true);
     }
-    const half2 limit = __float2half2_rn(LK_TOKEN_LIMIT);
 #pragma unroll
-    for (int token = 0; token < 2; token++) {
-        codes[token][two] = 0;
-#pragma unroll
-        for (int block = 0; block < 2; block++) {
-            const half2 sum = __floats2half2_rn(sums[block][2 * token], sums[block][2 * token + 1]);
-            codes[token][two] |= to_codes(__hmin2_nan(__hmax2_nan(sum, __hneg2(limit)), limit))
-                                 << 16 * block;
-        }
-    }
-}
-
-template <bool EXACT>
-__device__ __forceinline__ void
-find_codes(const embedding &shared, const uint32_t (&pairs)[2][PAIRS], uint32_t (&codes)[2][4]) {
-#pragma unroll
-    for (int two = 0; two < BLOCKS / 2; two++) {
-        find_four_codes<EXACT>(shared, two, pairs, codes);
+    for (int i = 0; i < 8; i++) {
+        const float *four = &totals[i / 2 * 8 + i % 2 * 2];
+        codes[i % 2][i / 2] =
+            to_codes(lk::limited(__floats2half2_rn(four[0], four[1]), LK_TOKEN_LIMIT)) |
+            to_codes(lk::limited(__floats2half2_rn(four[4], four[5]), LK_TOKEN_LIMIT)) << 16;
     }
 }
 
@@ -190,36 +152,44 @@ __host__ __device__ int tile_count(const lk_embed_args &args) {
     return tiles_across(args) * (args.inputs.axes[1].padded_size / TILE_HEIGHT);
 }
 
-/* On an H100, three blocks a multiprocessor are no faster than two, and four are slower. */
+/* On an H100, three blocks a multiprocessor are no faster than two. */
 template <bool PACKED, bool LDR>
-__global__
-__launch_bounds__(THREADS,
-                  PACKED ? 2 : 1) void embed_kernel(const __grid_constant__ lk_embed_args args) {
+__global__ __launch_bounds__(THREADS,
+                             2) void embed_kernel(const __grid_constant__ lk_embed_args args) {
     embedding &shared = lk::dynamic_shared<embedding>();
     load_embedding(shared, args);
-    const lk_moment now = lk_read_moment(&args.inputs.scalars);
-    const int lane = lk::lane_index(), warp = static_cast<int>(threadIdx.x / lk::WARP);
+    frame settings = {lk_read_moment(&args.inputs.scalars)};
+    settings.margins[0] = lk::interior::margin(args.inputs, settings.now, 0);
+    settings.margins[1] = lk::interior::margin(args.inputs, settings.now, 1);
+    settings.raw_exposure = args.inputs.raw_exposure ? *args.inputs.raw_exposure : 1.0f;
+    const int lane = lk::lane_index(), warp = lk::warp_index();
     const int left = warp % 2 * WARP_WIDTH + lane / 4 * 2 + lane % 2;
     const int top = warp / 2 * WARP_HEIGHT + lane / 2 % 2;
-    const int across = tiles_across(args), tiles = tile_count(args);
-    for (int tile = static_cast<int>(blockIdx.x); tile < tiles;
-         tile += static_cast<int>(gridDim.x)) {
-        const int x = tile % across * TILE_WIDTH + left, y = tile / across * TILE_HEIGHT + top;
-        const lk_position at[2] = {lk_locate(&args.inputs, x, y, PACKED),
-                                   lk_locate(&args.inputs, x, y + 2, PACKED)};
-        uint32_t pairs[2][PAIRS], codes[2][4];
-#pragma unroll
-        for (int token = 0; token < 2; token++) {
-            const uint32_t offset =
-                lk_dither_offset(lk_noise_of(args.noise, &now, x, y + 2 * token));
-            find_features<PACKED, LDR>(args, now, at[token], offset * 0x10001u, pairs[token]);
+    const int across = tiles_across(args), down = args.inputs.axes[1].padded_size / TILE_HEIGHT;
+    const int blocks = static_cast<int>(gridDim.x), block = static_cast<int>(blockIdx.x);
+    const int2 stride = {blocks % across, blocks / across};
+    /* In vectors of 16 channels, so that they fit an int. */
+    const int origin = static_cast<int>(
+        lk_token_offset(&args, left / 2, top / 2, lane % 4 * LANE_CHANNELS) / LANE_CHANNELS);
+    const int2 steps = {args.planar ? 2 : 4,
+                        (args.planar ? 1 : 2) * args.inputs.axes[0].padded_size};
+    for (int2 tile = {block % across, block / across}; tile.y < down;) {
+        const int x = tile.x * TILE_WIDTH + left, y = tile.y * TILE_HEIGHT + top;
+        const int vector =
+            origin + tile.x * (TILE_WIDTH / 2) * steps.x + tile.y * (TILE_HEIGHT / 2) * steps.y;
+        const bool wraps = tile.x + stride.x >= across;
+        tile = {tile.x + stride.x - (wraps ? across : 0), tile.y + stride.y + wraps};
+        if (PACKED && warp < 7 && (tile.x + 1) * TILE_WIDTH <= args.inputs.axes[0].size &&
+            (tile.y + 1) * TILE_HEIGHT <= args.inputs.axes[1].size) {
+            prefetch(shared.planes[warp], tile.x * TILE_WIDTH, tile.y * TILE_HEIGHT);
         }
-#pragma unroll
-        for (int token = 0; token < 2; token++) {
-            write_candidates<PACKED>(args, x, y + 2 * token, at[token]);
-            if (args.features) {
-                write_features<PACKED>(args, x, y + 2 * token, pairs[token]);
-            }
+        uint32_t pairs[2][PAIRS], codes[2][4];
+        if (!PACKED || !try_interior<LDR>(args, settings, x, y, pairs)) {
+            find_anywhere<PACKED, LDR>(args, settings, x, y, pairs);
+        }
+        if (args.features) {
+            write_features<PACKED>(args, x, y, pairs[0]);
+            write_features<PACKED>(args, x, y + 2, pairs[1]);
         }
         if (args.exact) {
             find_codes<true>(shared, pairs, codes);
@@ -228,8 +198,7 @@ __launch_bounds__(THREADS,
         }
 #pragma unroll
         for (int token = 0; token < 2; token++) {
-            const int64_t offset =
-                lk_token_offset(&args, x / 2, y / 2 + token, lane % 4 * LANE_CHANNELS);
+            const int64_t offset = int64_t{vector + token * steps.y} * LANE_CHANNELS;
             const uint32_t *words = codes[token];
             store<PACKED>(&args.tokens[offset], uint4{words[0], words[1], words[2], words[3]});
         }

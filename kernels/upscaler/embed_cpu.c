@@ -55,7 +55,7 @@ LK_INLINE void finish(const job *restrict job, tile *restrict tile, bool ldr) {
         for (int i = 0; i < LK_GATHERED; i++) {
             gathered[i] = tile->gathered[i][position];
         }
-        lk_finish(gathered, &job->now, job->args.inputs.change_gain, ldr, features);
+        lk_finish(gathered, &job->now, job->args.inputs.change_gain, ldr, false, features);
         LK_UNROLL
         for (int i = 0; i < LK_FEATURES; i++) {
             tile->features[i][position] = features[i];

@@ -10,6 +10,10 @@
 #define LK_COMPRESS_PER_OCTAVE 0.10837080f /* 0.36 log10(2) */
 #define LK_HISTORY_GAIN 2.45f
 #define LK_TOKEN_LIMIT 6.2831853f
+#define LK_BRIGHTEST 32752.0f
+
+/* Render pixels: off any screen, and within float16 at a ratio of 3. */
+#define LK_FARTHEST_MOTION 20000.0f
 
 /* The order of features here. Those that lk_gather gives have the same places, and then flags. */
 enum {
@@ -74,6 +78,23 @@ typedef struct {
 
 enum { LK_NEAREST, LK_FARTHEST, LK_CENTRE };
 
+LK_INLINE float lk_finite_or_zero(float value) {
+    return lk_is_finite(value) ? value : 0.0f;
+}
+
+/* These two leave nothing in a frame that could spoil the upscaler's history. */
+LK_INLINE float lk_prepared_color(float value, float exposure, bool ldr) {
+    return lk_clamp(lk_finite_or_zero(value) * exposure, 0.0f, ldr ? 1.0f : LK_BRIGHTEST);
+}
+
+LK_INLINE float lk_prepared_motion(float value) {
+    return lk_clamp(value, -LK_FARTHEST_MOTION, LK_FARTHEST_MOTION);
+}
+
+LK_INLINE float lk_in_output_pixels(const lk_frame_axis *axis, float motion) {
+    return axis->motion_scale * (motion + axis->motion_offset);
+}
+
 LK_INLINE lk_position lk_locate(const lk_frame_inputs *inputs, int x, int y, bool packed) {
     const int width = inputs->axes[0].size, height = inputs->axes[1].size;
     lk_position at;
@@ -108,31 +129,49 @@ LK_INLINE lk_position lk_locate(const lk_frame_inputs *inputs, int x, int y, boo
         const lk_texel motion =
             lk_read_texel(&inputs->motion, chosen[k] & 0xffff, chosen[k] >> 16, 2, packed);
         for (int i = 0; i < 2; i++) {
-            const lk_frame_axis *axis = &inputs->axes[i];
-            at.candidates[k][i] = axis->motion_scale * (motion.v[i] + axis->motion_offset);
+            const float value =
+                inputs->raw_exposure ? lk_prepared_motion(motion.v[i]) : motion.v[i];
+            at.candidates[k][i] = lk_in_output_pixels(&inputs->axes[i], value);
         }
     }
     return at;
 }
 
-/* Where history colour `k` is read on one axis. Clears `inside` if that is beyond the output. */
+/* History colour `k` is sought along this motion, from this far into the pixel. */
+LK_INLINE float lk_history_motion(const lk_position *at, int k, int i) {
+    return at->candidates[k == 0 ? LK_NEAREST : k == 2 ? LK_FARTHEST : LK_CENTRE][i];
+}
+
+LK_INLINE float lk_history_start(const lk_moment *now, int k, int i) {
+    return k == 3 ? 0.5f : 0.5f - now->jitter[i];
+}
+
+/* Where it is read on one axis, as for lk_taps_at. */
+LK_INLINE float lk_history_offset(const lk_frame_inputs *inputs, const lk_moment *now,
+                                  const lk_position *at, int k, int i, int *base) {
+    const lk_frame_axis *axis = &inputs->axes[i];
+    const int pixel = at->pixel[i];
+    /* The pixel's corner in the history, as a whole number and an exact remainder. */
+    *base = lk_round((float)pixel * axis->history_per_pixel);
+    const float rest =
+        (float)(pixel * axis->history_size - *base * axis->size) * axis->inverse_size;
+    const float still = rest + lk_fma(lk_history_start(now, k, i), axis->history_per_pixel, -0.5f);
+    return lk_fma(lk_history_motion(at, k, i), axis->history_per_output_pixel, still);
+}
+
+/* Clears `inside` if that is beyond the output. */
 LK_INLINE lk_taps lk_history_taps(const lk_frame_inputs *inputs, const lk_moment *now,
                                   const lk_position *at, int k, int i, bool *inside) {
     const lk_frame_axis *axis = &inputs->axes[i];
-    const float motion = at->candidates[k == 0 ? LK_NEAREST : k == 2 ? LK_FARTHEST : LK_CENTRE][i];
-    const float within = k == 3 ? 0.5f : 0.5f - now->jitter[i];
+    const float motion = lk_history_motion(at, k, i), within = lk_history_start(now, k, i);
     const int pixel = at->pixel[i];
     /* Each edge is measured from itself, so that a position exactly on it is inside at any scale.
      */
     const float from_start = (float)pixel + within, from_end = (float)(pixel - axis->size) + within;
     *inside &= (from_start * axis->scale >= -motion) & (from_end * axis->scale <= -motion);
-
-    /* The pixel's corner in the history, as a whole number and an exact remainder. */
-    const int base = lk_round((float)pixel * axis->history_per_pixel);
-    const float rest = (float)(pixel * axis->history_size - base * axis->size) * axis->inverse_size;
-    const float still = rest + lk_fma(within, axis->history_per_pixel, -0.5f);
-    return lk_taps_at(base, lk_fma(motion, axis->history_per_output_pixel, still),
-                      axis->history_size);
+    int base;
+    const float offset = lk_history_offset(inputs, now, at, k, i, &base);
+    return lk_taps_at(base, offset, axis->history_size);
 }
 
 LK_INLINE lk_footprint lk_history_footprint(const lk_frame_inputs *inputs, const lk_moment *now,
@@ -145,18 +184,29 @@ LK_INLINE lk_footprint lk_history_footprint(const lk_frame_inputs *inputs, const
 }
 
 /* Where the last frame's render pixels hold this position: for its state and its motion. */
+LK_INLINE float lk_previous_offset(const lk_frame_inputs *inputs, const lk_moment *now,
+                                   const lk_position *at, int i) {
+    return lk_fma(at->candidates[LK_NEAREST][i], inputs->axes[i].inverse_scale,
+                  now->jitter_change[i]);
+}
+
 LK_INLINE lk_footprint lk_previous_footprint(const lk_frame_inputs *inputs, const lk_moment *now,
                                              const lk_position *at) {
     lk_taps taps[2];
     LK_UNROLL
     for (int i = 0; i < 2; i++) {
-        const lk_frame_axis *axis = &inputs->axes[i];
-        const float offset =
-            lk_fma(at->candidates[LK_NEAREST][i], axis->inverse_scale, now->jitter_change[i]);
-        taps[i] = lk_taps_at(at->pixel[i], offset, axis->size);
+        taps[i] =
+            lk_taps_at(at->pixel[i], lk_previous_offset(inputs, now, at, i), inputs->axes[i].size);
     }
     const lk_footprint footprint = {taps[0], taps[1]};
     return footprint;
+}
+
+LK_INLINE float lk_squared_change(const lk_frame_inputs *inputs, const lk_position *at,
+                                  lk_texel previous) {
+    const float dx = (at->candidates[LK_NEAREST][0] - previous.v[0]) * inputs->axes[0].change_scale;
+    const float dy = (at->candidates[LK_NEAREST][1] - previous.v[1]) * inputs->axes[1].change_scale;
+    return lk_fma(dx, dx, dy * dy);
 }
 
 /* The motion change is gathered as |d|². A reset reads like any frame and flags nothing as usable,
@@ -185,13 +235,7 @@ LK_INLINE void lk_gather(const lk_frame_inputs *inputs, const lk_moment *now, co
     for (int c = 0; c < 4; c++) {
         gathered[LK_AT_STATE + c] = state.v[c];
     }
-    const float dx = (at->candidates[LK_NEAREST][0] - motion.v[0]) * inputs->axes[0].change_scale;
-    const float dy = (at->candidates[LK_NEAREST][1] - motion.v[1]) * inputs->axes[1].change_scale;
-    gathered[LK_AT_CHANGE] = now->reset ? 0.0f : lk_fma(dx, dx, dy * dy);
-}
-
-LK_INLINE float lk_finite_or_zero(float value) {
-    return lk_is_finite(value) ? value : 0.0f;
+    gathered[LK_AT_CHANGE] = now->reset ? 0.0f : lk_squared_change(inputs, at, motion);
 }
 
 LK_INLINE float lk_compress(float value) {
@@ -208,10 +252,14 @@ LK_INLINE float lk_history_power(float history) {
                    (LK_HISTORY_GAIN / LK_COMPRESS_PER_OCTAVE));
 }
 
-/* Expands a history value, exposes it anew and compresses it. The factors of 100 cancel. */
-LK_INLINE float lk_history_feature(float history, float exposure_ratio, bool ldr) {
-    const float exposed = lk_fma(exposure_ratio, lk_history_power(history) - 1.0f, 1.0f);
-    return ldr ? history : LK_COMPRESS_PER_OCTAVE * lk_log2(exposed);
+/* Expands a history value, exposes it anew and compresses it. The factors of 100 cancel, and so do
+   the curves if the exposure is `steady`. */
+LK_INLINE float lk_history_feature(float history, float exposure_ratio, bool ldr, bool steady) {
+    if (ldr || steady) {
+        return ldr ? history : lk_clamp_keeping_nan(LK_HISTORY_GAIN * history, 1e-4f, 3.0f);
+    }
+    const float exposed = lk_fma(exposure_ratio, lk_history_power(history), 1.0f - exposure_ratio);
+    return LK_COMPRESS_PER_OCTAVE * lk_log2(exposed);
 }
 
 LK_INLINE float lk_history_slope(float history, float exposure_ratio, bool ldr) {
@@ -224,10 +272,10 @@ LK_INLINE float lk_history_slope(float history, float exposure_ratio, bool ldr) 
                                                                      : 0.0f;
 }
 
-/* Features that are not finite are left for the caller to zero. `ldr` is a compile-time constant.
- */
+/* Features that are not finite are left for the caller to zero. `ldr` and `steady` are compile-time
+   constants, and the latter may be set if the exposures' ratio is 1. */
 LK_INLINE void lk_finish(const float *gathered, const lk_moment *now, float change_gain, bool ldr,
-                         float *features) {
+                         bool steady, float *features) {
     const float brightest = ldr ? 32752.0f : 2.3454857f; /* compress(32752) */
     LK_UNROLL
     for (int c = 0; c < 3; c++) {
@@ -238,7 +286,7 @@ LK_INLINE void lk_finish(const float *gathered, const lk_moment *now, float chan
         LK_UNROLL
         for (int k = 0; k < LK_HISTORIES; k++) {
             const int i = LK_AT_HISTORY + 3 * k + c;
-            const float past = lk_history_feature(gathered[i], now->exposure_ratio, ldr);
+            const float past = lk_history_feature(gathered[i], now->exposure_ratio, ldr, steady);
             features[i] = gathered[LK_AT_USABLE + k] != 0.0f ? past : own;
         }
     }

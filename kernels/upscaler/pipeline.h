@@ -1,8 +1,8 @@
 /* The whole upscaler: its buffers and its stages. docs/upscaler-model.md has the model.
 
-   A frame runs prepare, embed, the network's blocks, warp, compare and blend, in that order. No
-   buffer changes roles from one frame to the next, and what the last frame left lies on the device,
-   so one captured graph serves every frame. */
+   A frame runs prepare, embed, the network's blocks, warp and blend, in that order. No buffer
+   changes roles from one frame to the next, and what the last frame left lies on the device, so one
+   captured graph serves every frame. */
 #ifndef LK_UPSCALER_PIPELINE_H
 #define LK_UPSCALER_PIPELINE_H
 
@@ -18,6 +18,8 @@ enum {
     LK_FILTER_SECOND = 32,
     LK_FILTER_OUTPUTS = 24,
     LK_FILTER_PADDED = 32, /* the outputs, as stored */
+    LK_TILE_SIDE = 32,     /* a GPU blends tiles so many output pixels wide, and at most as high */
+    LK_TILE_SAMPLES = 400, /* the most that one of them may read */
 };
 
 /* The layers lie end to end in one array: a block's 3x3 and 1x1 layers, block after block, and then
@@ -39,7 +41,8 @@ typedef struct {
     const uint16_t *coarser; /* for LK_FROM_SUM */
     const void *layers;
     uint16_t *result; /* [height][width][outputs]; of the last block, the guides */
-    uint64_t *state;  /* for the last block alone */
+    uint16_t *means; /* if set, of the result's 2x2: a GPU pools here, and takes no LK_FROM_FINER */
+    uint64_t *state; /* for the last block alone */
     int render_width, render_height;
 } lk_block_args;
 
@@ -51,22 +54,38 @@ typedef struct {
     uint8_t reset;
 } lk_clock;
 
-/* Planes of uint64_t hold four float16 a pixel, and those of uint32_t two. */
+/* Three float16 values a pixel. */
+typedef struct {
+    uint32_t *red_green;
+    uint16_t *blue;
+} lk_colors;
+
+/* Planes of uint64_t hold four float16 a pixel, and those of uint32_t two. Buffers that are not
+   needed at the same time share memory. */
 typedef struct {
     /* Kept from frame to frame. */
     lk_clock *clock;
     uint64_t *history, *state;
     uint16_t *weight;
-    uint32_t *previous_motion;
+    uint32_t *candidates; /* on a GPU, only the nearest surface's */
 
-    /* Buffers on one line share memory. */
+    /* Up to embed. */
     lk_luminance *bands;
-    float *auto_exposure;
-    uint64_t *samples; /* exposed colour, which `compare` puts in the history's units */
-    uint32_t *candidates;
-    void *tokens, *guides;
-    void *depth, *motion, *residuals;
-    void *levels[LK_BLOCKS - 1], *warped, *warped_weight;
+    float *auto_exposure, *depth;
+    uint64_t *exposed;
+    uint32_t *motion, *previous_motion;
+
+    /* The network's. */
+    void *tokens, *levels[LK_BLOCKS - 1], *guides;
+
+    /* From warp to blend, with colours in the history's units. */
+    uint16_t *warped_weight;
+    struct {
+        uint64_t *warped, *samples, *residuals;
+    } cpu;
+    struct {
+        lk_colors residuals, seams[2]; /* see warped.cuh */
+    } gpu;
 } lk_upscaler_buffers;
 
 typedef struct {
@@ -75,7 +94,7 @@ typedef struct {
     lk_image color, depth, motion; /* float16 or float32 */
     int channels, output_channels; /* 3 or 4 */
     lk_frame_scalars scalars;      /* of which the jitter, the exposure and the reset are read */
-    uint16_t *output;
+    uint16_t *output;              /* holds other things until the last stage */
 
     const uint16_t *noise, *embedding_bias;
     const uint8_t *embedding;
@@ -85,17 +104,18 @@ typedef struct {
     lk_upscaler_buffers buffers;
     int padded_size[2];
     float scale[2], inverse_scale[2];
+    int tile_size[2]; /* powers of two */
+    bool packed;      /* as for lk_frame_inputs, and so is the output; both have alpha */
 } lk_upscale_args;
 
 LK_API int lk_upscaler_layers_size(void);
-LK_API size_t lk_upscaler_workspace_bytes(const int *size, const int *output_size);
+LK_API size_t lk_upscaler_workspace_bytes(const int *size, const int *output_size, int device);
 LK_API lk_status lk_upscale(lk_upscale_args args, void *workspace, lk_target target);
 
 /* The stages. `layers` points at the filter's by the time they run. */
 LK_DECLARE_KERNEL(lk_upscaler_prepare, lk_upscale_args);
 LK_DECLARE_KERNEL(lk_upscaler_block, lk_block_args);
 LK_DECLARE_KERNEL(lk_upscaler_warp, lk_upscale_args);
-LK_DECLARE_KERNEL(lk_upscaler_compare, lk_upscale_args);
 LK_DECLARE_KERNEL(lk_upscaler_blend, lk_upscale_args);
 
 #endif

@@ -108,16 +108,20 @@ LK_INLINE int lk_corner_y(lk_footprint at, int corner) {
     return corner & 2 ? at.y.second : at.y.first;
 }
 
+LK_INLINE lk_texel lk_add_texel(lk_texel sum, float weight, lk_texel texel) {
+    for (int c = 0; c < 4; c++) {
+        sum.v[c] = lk_fma(weight, texel.v[c], sum.v[c]);
+    }
+    return sum;
+}
+
 LK_INLINE lk_texel lk_bilinear(const lk_image *image, lk_footprint at, int channels, bool packed) {
     lk_texel sum = {{0}};
     LK_UNROLL
     for (int corner = 0; corner < 4; corner++) {
         const lk_texel texel = lk_read_texel(image, lk_corner_x(at, corner),
                                              lk_corner_y(at, corner), channels, packed);
-        const float weight = lk_corner_weight(at, corner);
-        for (int c = 0; c < 4; c++) {
-            sum.v[c] = lk_fma(weight, texel.v[c], sum.v[c]);
-        }
+        sum = lk_add_texel(sum, lk_corner_weight(at, corner), texel);
     }
     return sum;
 }

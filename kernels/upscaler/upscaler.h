@@ -48,6 +48,10 @@ typedef struct {
     float change_scale, change_gain;
     bool reversed_depth, ldr;
 
+    /* For a GPU's packed build: the frame is read as the upscaler prepares it, with this exposure.
+     */
+    const float *raw_exposure;
+
     /* Set by lk_prepare_inputs: depth is float32 and the rest float16, in rows of aligned pixels
        that touch, and every offset fits an int. */
     bool packed;
@@ -61,7 +65,8 @@ typedef struct {
     const uint8_t *weights; /* e4m3 [128][64] */
     const uint16_t *bias;   /* float16 [64] */
     bool exact, planar;
-    uint8_t *tokens;      /* e4m3 [rows][columns][64], or if planar [2][rows][columns][32] */
+    bool of_frame;   /* a stage of the upscaler, which on a GPU keeps only the first candidate */
+    uint8_t *tokens; /* e4m3 [rows][columns][64], or if planar [2][rows][columns][32] */
     uint16_t *candidates; /* float16 [3][H][W][2] */
     uint8_t *features;    /* e4m3 [padded H][padded W][32], or NULL */
 } lk_embed_args;

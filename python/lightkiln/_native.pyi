@@ -259,7 +259,9 @@ def upscaler_frame(
     auto_exposure: bool,
     /,
 ) -> None: ...
-def upscaler_workspace_bytes(size: tuple[int, int], output_size: tuple[int, int], /) -> int: ...
+def upscaler_workspace_bytes(
+    size: tuple[int, int], output_size: tuple[int, int], device: int, /
+) -> int: ...
 
 # `reprojection` is an lk_reprojection; `camera` and `encoding` are those of upscaler/motion.py.
 def upscaler_motion_from_depth(

@@ -1,4 +1,4 @@
-"""The time and the memory of the upscaler's whole frame. docs/benchmarks.md has the method."""
+"""The time and memory of the upscaler's whole frame. docs/benchmarks-upscaler.md has the method."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The upscaler's figures, first its input stage's. docs/benchmarks.md has the method."""
+"""The upscaler's figures, first its input stage's. docs/benchmarks-upscaler.md has the method."""
 
 import statistics
 from collections.abc import Callable, Iterator

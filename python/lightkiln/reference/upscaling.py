@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lightkiln.reference import upscaler as stage
-from lightkiln.reference.fp8 import from_e4m3
+from lightkiln.reference.fp8 import from_e4m3, to_e4m3
 from lightkiln.reference.upscaler import HISTORY_SCALE, Floats, Pair, _grid, _read, bilinear
 
 LARGEST_COLOR = 32752
@@ -169,6 +169,7 @@ class Upscaler:
         """Without its last ReLU."""
         rows, columns, _ = image.shape
         padded, kernel = np.pad(image, ((1, 1), (1, 1), (0, 0))), self._tensor(f"wide.{i}.weights")
+        kernel = from_e4m3(to_e4m3(kernel)) if i == 0 else kernel
         wide = sum(
             padded[y : y + rows, x : x + columns] @ kernel[y, x] for y, x in np.ndindex(3, 3)
         )

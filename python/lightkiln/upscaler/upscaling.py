@@ -74,7 +74,7 @@ class Upscaler:
             if name is not None
         }
         self._device = device_number(device)
-        self._weights = pack(load_weights(weights), self._device)
+        self._weights = pack(load_weights(weights), self._device, self._ldr)
         self._size, self._buffers = size, self._allocate(size)
         self._captured: dict[int, object] = {}  # buffers whose addresses a graph may hold
 
@@ -186,7 +186,7 @@ class Upscaler:
         return size
 
     def _allocate(self, size: tuple[int, int]) -> dict[str, _native.Array]:
-        length = _native.upscaler_workspace_bytes(size, self._output_size)
+        length = _native.upscaler_workspace_bytes(size, self._output_size, self._device)
         buffers = {"workspace": empty((length,), BYTE, self._device)}
         _native.zero((buffers["workspace"],), None)
         for name in self._formats:
