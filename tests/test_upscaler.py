@@ -50,6 +50,20 @@ def test_every_instruction_set_matches_reference(every_instruction_set):
     assert failures(accuracy.deviations("cpu")) == []
 
 
+@pytest.mark.parametrize("output_size", [(70, 19), (91, 27), (140, 38), (212, 59)], ids=str)
+def test_jitter_at_its_limits_and_on_the_borders_of_pixels(play, output_size):
+    """There a sample at the frame's edge owns no pixel, or another's too, and a sample at a tile's
+    edge is compared with pixels of the next tile."""
+    sizes, weights = ((70, 19), output_size), accuracy.random_weights()
+    jitters = [(1, -1), (-1, 1), (0.25, -0.25), (-0.5, 0.5)]
+    frames = accuracy.Case(*sizes, ldr=True, channels=4).frames()
+    frames = [frame | {"jitter": jitter} for frame, jitter in zip(frames, jitters, strict=False)]
+    twin = reference.Upscaler(*sizes, weights.tensors, dither_table(), ldr=True)
+    errors = play(frames, sizes, ldr=True, weights=weights) - run(twin, frames, np.asarray)
+    assert np.sqrt(np.square(errors).mean()) < accuracy.RMS_TOLERANCE
+    assert abs(errors).max() < accuracy.LARGEST_TOLERANCE
+
+
 def test_shipped_weights_match_reference_beyond_a_period_of_dither(play):
     frames = frames_of(rendered(1, 64))[:12]
     twin = reference.Upscaler(*CLIP_SIZES, load_weights().tensors, dither_table())

@@ -72,6 +72,9 @@ def rank_conventions(dice):
 def upscale(dice):
     sizes, flags = draw_sizes(dice), (dice.flag(), dice.flag())
     shape, dtype = sizes[0][::-1], dice.pick(*FLOATS)
+    channels, depth_dtype = dice.pick(3, 4), dice.pick(*FLOATS)
+    if dice.flag():  # the layout that has kernels of its own
+        channels, dtype, depth_dtype = 4, np.float16, np.float32
 
     def call(out=None, **frame):
         model = upscaler.Upscaler(*sizes, *flags, dice.device, weights=weights())
@@ -80,8 +83,8 @@ def upscale(dice):
 
     return Call(
         call,
-        color=dice.floats(*shape, dice.pick(3, 4), low=0, high=3, dtype=dtype),
-        depth=dice.floats(*shape, low=0, dtype=dice.pick(*FLOATS)),
+        color=dice.floats(*shape, channels, low=0, high=3, dtype=dtype),
+        depth=dice.floats(*shape, low=0, dtype=depth_dtype),
         motion=dice.floats(*shape, 2, low=-3, high=3, dtype=dtype),
         exposure=dice.pick(0.8, "auto", dice.floats(1, low=0.5)),
     )
