@@ -31,6 +31,9 @@ def call_everything(family):
         if name.startswith(family):
             for seed in range(operation.draws_for_every_kernel):
                 operation.draw(seed, "cuda").run(uploader("cuda"))
+    if torch := sys.modules.get("torch"):
+        # Autograd's thread must be done freeing tensors, which is slow here, before Python exits.
+        torch.ones((), device="cuda", requires_grad=True).exp().backward()
 
 
 def print_launches(family):

@@ -17,7 +17,7 @@ from lightkiln.bench.placement import uploader
 from lightkiln.tensors import BYTE, empty
 from operations import OPERATIONS, assert_same, flattened
 
-CALLS = 100_000
+CALLS, PARTS = 100_000, 5
 # Those that are quick, and need no framework.
 KERNEL_CALLS = [each for each in OPERATIONS.values() if not (each.slow or each.needs_torch)]
 
@@ -73,7 +73,7 @@ def test_many_calls_leak_nothing(device, framework):
     calls = [each.draw(0, device, largest=3) for each in KERNEL_CALLS]
     calls = [(call, call.placed(framework)) for call in calls]
     wrong = framework(np.zeros((1,) * 5, np.int64))
-    rounds = -(-CALLS // len(calls))
+    rounds = -(-CALLS // (PARTS * len(calls)))
 
     def repeat(rounds):
         for at in range(rounds):
@@ -84,8 +84,9 @@ def test_many_calls_leak_nothing(device, framework):
 
     watched = [wrong, lk.Array, *(given[name] for call, given in calls for name in call.arrays)]
     repeat(100)
-    heap, objects, *references = growth(lambda: repeat(rounds), watched, device)
-    assert not any(references)
+    parts = np.array([growth(lambda: repeat(rounds), watched, device) for _ in range(PARTS)])
+    assert not parts[:, 2:].any()
+    heap, objects = parts[:, :2].min(axis=0)  # a leak shows in every part, and a cache in some
     assert objects < rounds / 2
     assert heap < 24 * rounds  # no block is smaller than 32 bytes
 

@@ -367,7 +367,7 @@ def huge(value, *shape):
 def huge_texture():
     small = lk.textures.compress(brick_wall(32), 1, steps=20, device="cpu").model
     layout = rates.plan((16384, 16384), 9, 1, None, None, False)
-    latents = np.zeros(layout.latents // 2, np.uint8)
+    latents = np.zeros(layout.code_bytes, np.uint8)
     return lk.textures.Texture(replace(small, layout=layout, latents=latents), "cpu")
 
 

@@ -202,6 +202,7 @@ def test_the_upscaler(device, put):
     upscale = lk.upscaler.Upscaler(case.render_size, case.output_size, device=device)
     for frame, each in zip(frames, expected, strict=True):
         assert_close(upscale(**frame), each)
+        assert each.judged.mean() > 0.95
     with differs():
         assert_close(upscale(**frames[-1] | {"reset": True}), expected[-1])
 

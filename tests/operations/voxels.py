@@ -10,6 +10,7 @@ from lightkiln.bench import voxel_cases
 from lightkiln.bench.placement import uploader
 from operations.drawing import Call, operation
 from voxel_fits import KINDS, capture
+from voxel_scene import STAGE, balls
 
 STYLES = (voxel_cases.PLAIN, voxel_cases.SURROUNDED, voxel_cases.FORWARD, *voxel_cases.LENS_CASES)
 
@@ -255,6 +256,14 @@ def save_and_load(dice):
 def fit(dice, kind):
     options = {"kind": kind, "refine_poses": dice.flag(), "refine_exposure": dice.flag()}
     call = partial(voxels.fit, capture(kind), dice.size(9, 20), 10, dice.device, **options)
+    return Call(lambda: contents(call(deterministic=True, progress=False)))
+
+
+@operation("voxels.fit as svox2", slow=True, inputs=False)
+def fit_as_svox2(dice):
+    """Each harmonic then has a moment of its own."""
+    recipe = voxels.Recipe([replace(STAGE, resolution=dice.size(9, 20))])
+    call = partial(voxels.fit, balls(), device=dice.device, recipe=recipe)
     return Call(lambda: contents(call(deterministic=True, progress=False)))
 
 

@@ -52,13 +52,13 @@ def reach(
 
     def pilot(rate: float) -> _Trial:
         """As the candidate that it foretells."""
-        short = attempt(rate, _PILOT * epochs)
+        short = attempt(rate, max(_PILOT * epochs, _PILOT_EPOCHS))
         gain = _HASTE * math.sqrt(rate) * (short.epochs**-_FADING - length**-_FADING)
         return _Trial(rate, length, short.psnr + gain)
 
     rate = min(rates, key=lambda rate: abs(rate - _FIRST_RATE))
     slope = max(_SLOPE - _HASTE * length**-_FADING, _SLOPE / 2)
-    if _PILOT * epochs >= _PILOT_EPOCHS:
+    if length >= 3 * _PILOT_EPOCHS:
         first = pilot(rate)
         rate = _rate_for(aim, first, slope, rates)
         second = first if rate == first.rate else pilot(rate)

@@ -54,8 +54,8 @@ class Run:
     ) -> None:
         self._scene, self._recipe, self._seed, self._device = scene, recipe, seed, device
         self._views = DeviceViews(scene, device)
-        self._counts = empty((_native.MAX_ROUND,), np.dtype(np.int64), device)
-        self._errors = empty((_native.MAX_ROUND,), np.dtype(np.float64), device)
+        self._counts = upload(np.zeros(_native.MAX_ROUND, np.int64), device)
+        self._errors = upload(np.zeros(_native.MAX_ROUND), device)
         self._workspace: _native.Array | None = None
         self.calibration = calibration or Calibration.of(scene)
         self._enter(grid, position, moments, background_moments)
