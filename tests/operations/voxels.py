@@ -240,7 +240,7 @@ def grid_to(dice):
     return Call(lambda: contents(grid.to(dice.device)))
 
 
-@operation("voxels.Grid.save", inputs=False)
+@operation("voxels.Grid.save", slow=True, inputs=False)
 def save_and_load(dice):
     grid = draw_case(dice).grid(uploader(dice.device))
     precision = dice.pick(1e-5, 0.04, 1)

@@ -1,4 +1,4 @@
-"""Sphere rendering and fitting against Pulsar. docs/benchmarks.md has the method."""
+"""Spheres against Pulsar. docs/benchmarks-spheres.md has the method."""
 
 import time
 import warnings

@@ -1,4 +1,4 @@
-"""Voxel grids against svox2. docs/benchmarks.md has the method."""
+"""Voxel grids against svox2. docs/benchmarks-voxels.md has the method."""
 
 import time
 import warnings

@@ -2,7 +2,6 @@
 
 import statistics
 import tempfile
-import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln import _native, voxels
+from lightkiln.bench.memory import peak_bytes
 from lightkiln.bench.placement import uploader
 from lightkiln.bench.results import Figure, relative_error
 from lightkiln.bench.timing import median_milliseconds, milliseconds_of
@@ -42,7 +42,6 @@ _ORIGINAL = {
 # What a run must meet for its figure to count.
 _FIT_SECONDS, _GOOD_DB, _FILE_LOSS_DB, _FRAME_LOSS_DB = 70, 34, 0.2, 0.05
 RAYS, BATCHES = 5000, 32  # so many batches touch more rows than a cache holds
-_POLL_SECONDS = 2e-4
 
 
 class Judge:
@@ -205,21 +204,5 @@ def file_size(grid: Grid, judge: Judge) -> Iterator[Figure]:
 
 
 def peak_gigabytes(scene: Scene, device: str) -> float:
-    """The most that a GPU holds during a fit, beyond what it held before. Resampling makes no
-    reports, so a thread watches; that slows the fit, which is why it is not the timed one."""
-    number, done = device_number(device), threading.Event()
-
-    def watch() -> int:
-        most = 0
-        while not done.wait(_POLL_SECONDS):
-            most = max(most, _native.gpu_memory_in_use(number))
-        return most
-
-    idle = _native.gpu_memory_in_use(number)
-    with ThreadPoolExecutor(1) as pool:
-        peak = pool.submit(watch)
-        try:
-            voxels.fit(scene, device=device)
-        finally:
-            done.set()
-    return (peak.result() - idle) / 1e9
+    """Of a fit that is not the timed one, since watching slows it."""
+    return peak_bytes(lambda: voxels.fit(scene, device=device), device) / 1e9

@@ -61,7 +61,8 @@ class HostGrid:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
         if self.background is not None and self.background.frame is None:
-            Frame(center, np.diag(radius).tolist())  # the default, which a flat box cannot be
+            x, y, z = radius  # The default frame lies around the box, so that must not be flat.
+            Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
 
 
 def check_shape(shape: Sequence[int]) -> None:
