@@ -10,7 +10,7 @@ from pathlib import Path
 from lightkiln import _native
 from lightkiln.devices import CPU, device_number
 
-_POLL_SECONDS = 0.001
+_POLL_SECONDS = 2e-4
 
 
 def _in_use(device: int) -> int:
