@@ -114,9 +114,8 @@ def _map_row(entry: dict[str, Any], facts: dict[str, Any]) -> list[str]:
         entry["source"],
         " ".join([entry["bc_format"], *mask]).strip(),
     )
-    return [
-        cell if cell.isprintable() else ascii(cell) for cell in cells
-    ]  # they come from the file
+    # They come from the file.
+    return [cell if cell.isprintable() else ascii(cell) for cell in cells]
 
 
 def report(

@@ -8,6 +8,7 @@ import numpy as np
 from lightkiln.arguments import integer
 from lightkiln.metrics import psnr
 from lightkiln.textures import blocks, dds, tones
+from lightkiln.textures.layout import level_count, level_size
 from lightkiln.textures.material import Material
 
 _FORMATS_BY_COUNT = {"BC1": ("BC4", "BC5", "BC1", "BC3"), "BC7": ("BC4", "BC5", "BC7", "BC7")}
@@ -39,7 +40,7 @@ def block_quality(
     height, width, count = material.texels.shape
     if hdr is not None and len(hdr) != count:
         raise ValueError(f"block_quality: hdr must be {count} booleans, got {hdr}")
-    levels = integer(levels, "block_quality: levels", 1, max(width, height).bit_length())
+    levels = integer(levels, "block_quality: levels", 1, level_count((width, height)))
 
     formats = {}
     for entry in material.maps:
@@ -64,7 +65,7 @@ def block_quality(
             errors[entry.name].append(float(np.square(a - b).mean(dtype=np.float64)))
 
     nbytes = sum(
-        dds.FORMATS[name].nbytes(max(1, width >> level), max(1, height >> level))
+        dds.FORMATS[name].nbytes(*level_size((width, height), level))
         for name in formats.values()
         for level in range(levels)
     )

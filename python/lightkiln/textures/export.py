@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lightkiln.files import check_writable, replacing
 from lightkiln.images import write_image
 from lightkiln.textures import block_choice, blocks, dds, naming, tones
-from lightkiln.textures.layout import TEXEL_DTYPES
+from lightkiln.textures.layout import TEXEL_DTYPES, level_count, level_size
 from lightkiln.textures.material import HALF_MAX, MAX_MAP_CHANNELS, Map
 from lightkiln.textures.tones import Picture
 
@@ -172,10 +172,10 @@ def _check_levels(levels: Sequence[NDArray[Any]]) -> None:
             f"got {texels.dtype} {list(texels.shape)}"
         )
     height, width, count = texels.shape
-    if len(mips) > (most := max(width, height).bit_length() - 1):
+    if len(mips) > (most := level_count((width, height)) - 1):
         raise ValueError(f"save_maps: {width}x{height} has at most {most} mips, got {len(mips)}")
     for level, mip in enumerate(mips, 1):
-        shape = [max(1, height >> level), max(1, width >> level), count]
+        shape = [*level_size((width, height), level)[::-1], count]
         if list(mip.shape) != shape or mip.dtype != texels.dtype:
             raise ValueError(
                 f"save_maps: level {level} must be {texels.dtype} {shape}, "

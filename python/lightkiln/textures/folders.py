@@ -10,8 +10,9 @@ import numpy as np
 
 from lightkiln.textures import naming
 from lightkiln.textures.layers import PACKED, Layer, Offer, stack
-from lightkiln.textures.material import MAX_CHANNELS, Material
-from lightkiln.textures.reader import Image, Reader, white
+from lightkiln.textures.material import LIGHT_MAPS, MAX_CHANNELS, Material
+from lightkiln.textures.reader import Image, Reader
+from lightkiln.textures.tones import white
 
 # What a packed channel is filled with when the material has no such map.
 _BLANK = {"occlusion": 1, "metalness": 0}
@@ -99,7 +100,7 @@ def _layers(picks: Sequence[_Pick], mips: _Mips, reader: Reader) -> list[Layer]:
             levels[level] = reader.select(mip, "G" if is_mask_as_grey else letters)
         # An export keeps a manifest's names, such as "Albedo".
         role = name if first is None else naming.name_of_map(path)
-        is_color = role in ("color", "emissive") or name.endswith("_color")
+        is_color = role in LIGHT_MAPS or name.endswith("_color")
         srgb = is_color and image.pixels.dtype != np.float32
         mask = 0 if name == "opacity" else None
         if name == "color" and len(letters) == 4 and not has_opacity:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from lightkiln.images import resize_image
 from lightkiln.limits import most_bytes_from
+from lightkiln.textures.layout import level_count, level_size
 from lightkiln.textures.material import MAX_CHANNELS, Map, Material, SuppliedMip
 from lightkiln.textures.plain_names import distinct_names
-from lightkiln.textures.reader import Image, Reader, white
+from lightkiln.textures.reader import Image, Reader
+from lightkiln.textures.tones import white
 
 # What R, G and B hold in a packed map. glTF leaves metallicRoughness's red undefined.
 PACKED = {
@@ -130,8 +132,7 @@ def _mip_sizes(
 
 
 def _chain(size: tuple[int, int]) -> list[tuple[int, int]]:
-    levels = range(max(size).bit_length())
-    return [(max(1, size[0] >> level), max(1, size[1] >> level)) for level in levels]
+    return [level_size(size, level) for level in range(level_count(size))]
 
 
 def _conform(

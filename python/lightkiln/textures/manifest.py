@@ -12,6 +12,7 @@ from lightkiln.arguments import LARGEST
 from lightkiln.textures import naming
 from lightkiln.textures.documents import JsonObject, blaming, is_whole, locate, parse_json, shown
 from lightkiln.textures.layers import Layer, Offer, channel_names, stack
+from lightkiln.textures.layout import MAX_LEVELS
 from lightkiln.textures.material import MAX_CHANNELS, MAX_SIZE, Material
 from lightkiln.textures.plain_names import distinct_plain_names
 from lightkiln.textures.reader import Image, Reader
@@ -61,7 +62,7 @@ _ENTRY_FIELDS: dict[str, _Rule] = {
     "verticalFlip": _FLAG,
     "channelSwizzle": _text("[RGBA]{1,4}", "1 to 4 letters of RGBA"),
     "firstChannel": _whole(0, MAX_CHANNELS - 1),
-    "mipLevel": _whole(0, MAX_SIZE.bit_length() - 1),
+    "mipLevel": _whole(0, MAX_LEVELS - 1),
     "lossFunctionScale": (_are_weights, "a number that is not negative, or one per channel"),
     "bcFormat": _text("BC[1-7]|BC6H|none", '"BC1" to "BC7" or "none"'),
     "semantics": (lambda value: isinstance(value, dict), 'an object such as {"Albedo": "RGB"}'),

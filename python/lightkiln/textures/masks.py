@@ -13,6 +13,7 @@ from lightkiln.textures.layout import LAYER_ROWS
 from lightkiln.textures.model import Labels, Model
 from lightkiln.textures.source import Source
 from lightkiln.textures.texture import Texture
+from lightkiln.textures.tones import white
 
 _GUARD = 0.02  # in network output: several times what one device differs from another
 _MOST_STRETCH = 0.45  # inward from either end
@@ -26,13 +27,11 @@ def make_exact(model: Model, source: Source, channel: int) -> tuple[Model, int]:
     reach, missed = np.zeros(2), 0
     for level, plane in enumerate(source.planes(channel)):
         values = unclamped.decode(level, np.float32, stream=source.stream).numpy()[..., 0]
-        white = np.iinfo(plane.dtype).max if plane.dtype.kind == "u" else 1
-        for end, shortfall in enumerate((values[plane <= 0], 1 - values[plane >= white])):
+        for end, shortfall in enumerate((values[plane <= 0], 1 - values[plane >= white(plane)])):
             missed += int(np.count_nonzero(shortfall > 0))
             reach[end] = (shortfall + _GUARD * scale).max(initial=reach[end])
-    if (
-        reach.max() > _MOST_STRETCH
-    ):  # A stretch that cannot succeed would only harm the texels between.
+    # A stretch that cannot succeed would only harm the texels between.
+    if reach.max() > _MOST_STRETCH:
         return model, missed
     ranges = model.ranges.copy()
     ranges[channel, :2] = np.array([scale, bias - reach[0]]) / (1 - reach.sum())

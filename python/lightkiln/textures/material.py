@@ -13,6 +13,7 @@ MAX_CHANNELS = 16
 MAX_SIZE = MAX_SIDE
 MAX_MAP_CHANNELS = 4
 HALF_MAX = 65504  # float16's largest value, and so a texel's
+LIGHT_MAPS = ("color", "emissive")  # the names of those that hold light, and not data
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.textures.layout import CODE_BITS, LATENT_LIMIT, LATENT_STEP, Layout
+from lightkiln.textures.material import HALF_MAX
 
 WeightFormat: TypeAlias = Literal["int8", "fp8", "float16"]
 WEIGHT_DTYPES: dict[WeightFormat, np.dtype[Any]] = {
@@ -40,7 +41,7 @@ def store_weights(
     """The nearest stored values, saturating."""
     scaled: NDArray[Any] = weights / scales[:, None]
     if weight_format == "float16":
-        return scaled.clip(-65504, 65504).astype(np.float16)
+        return scaled.clip(-HALF_MAX, HALF_MAX).astype(np.float16)
     if weight_format == "int8":
         return scaled.round().clip(-127, 127).astype(np.int8)
     codes = np.searchsorted((_FP8[:-2] + _FP8[1:-1]) / 2, np.abs(scaled))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lightkiln.images import read_stored_image
 from lightkiln.textures.material import HALF_MAX, MAX_MAP_CHANNELS
+from lightkiln.textures.tones import white
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,6 @@ class Image:
     @property
     def is_transparent(self) -> bool:
         return "A" in self.letters and bool((self.pixels[..., -1] != white(self.pixels)).any())
-
-
-def white(pixels: NDArray[Any]) -> int:
-    return 1 if pixels.dtype == np.float32 else int(np.iinfo(pixels.dtype).max)
 
 
 class Reader:

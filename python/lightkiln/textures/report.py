@@ -212,7 +212,7 @@ def _map_views(entry: Map, source: Picture, decoded: Picture, hdr: Sequence[bool
         )
         largest = f"{views.largest_error:.3g}" + (" on x / (1 + |x|)" if is_hdr else "")
         if source.dtype.kind == "u":
-            white = 256**source.itemsize - 1
+            white = tones.white(source)
             largest = f"{views.largest_error * white:.0f} of {white}"
         scale = _image(report_pictures.error_scale(), "black through red to yellow")
         square = f" in {views.shrink}×{views.shrink} texels" if views.shrink > 1 else ""

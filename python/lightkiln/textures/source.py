@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.tensors import Stream, Tensor, device_of, empty, numpy_dtype, to_numpy, upload
 from lightkiln.textures.layout import level_count, level_size
-from lightkiln.textures.material import HALF_MAX, SuppliedMip
+from lightkiln.textures.material import HALF_MAX, LIGHT_MAPS, SuppliedMip
 from lightkiln.textures.mipmaps import levels_below
 from lightkiln.textures.model import Labels, channel_bits
 
-_LIGHT_MAPS = ("color", "emissive")
 _HDR_CONTRAST = 8  # peak over typical value, past which any float map counts as HDR
 
 
@@ -124,7 +123,7 @@ def _hdr_channels(
         span = [
             c for c in range(entry.first, entry.first + entry.count) if c != labels.alpha_channel
         ]
-        lit = entry.name in _LIGHT_MAPS
+        lit = entry.name in LIGHT_MAPS
         found = any(peak[c] > 1 and (lit or peak[c] > _HDR_CONTRAST * typical[c]) for c in span)
         if not entry.srgb and (found if wanted is None else wanted):
             # A constant would not come back through the curve exactly.

@@ -6,13 +6,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lightkiln.textures.material import HALF_MAX, Map
+from lightkiln.textures.material import HALF_MAX, LIGHT_MAPS, Map
 
 Picture: TypeAlias = NDArray[Any]  # [H, W, C] of one map
 
 
 def picture_of(texels: NDArray[Any], entry: Map) -> Picture:
     return texels[..., entry.first : entry.first + entry.count]
+
+
+def white(values: NDArray[Any]) -> int:
+    """What stands for 1 in their type."""
+    return int(np.iinfo(values.dtype).max) if values.dtype.kind == "u" else 1
 
 
 def fractions(values: NDArray[Any]) -> NDArray[np.float32]:
@@ -50,7 +55,7 @@ def squashed(values: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def is_linear_color(entry: Map, dtype: np.dtype[Any]) -> bool:
     """Whether a map holds light, which would look too dark if shown as it is stored."""
-    return entry.name in ("color", "emissive") and not entry.srgb and dtype.kind == "f"
+    return entry.name in LIGHT_MAPS and not entry.srgb and dtype.kind == "f"
 
 
 def to_linear(picture: Picture) -> Picture:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lightkiln import _native
 from lightkiln.metrics import psnr
 from lightkiln.progress import Progress, Reporter
-from lightkiln.tensors import empty, upload
+from lightkiln.tensors import BYTE, empty, upload
 from lightkiln.textures import layout, quantization
 from lightkiln.textures.conditioning import Conditioner
 from lightkiln.textures.layout import Layout
@@ -18,7 +18,6 @@ from lightkiln.textures.quantization import WeightFormat
 from lightkiln.textures.recipe import Recipe
 from lightkiln.textures.source import Source
 
-_BYTES = np.dtype(np.uint8)
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
 _BASIS_UPDATES = 10  # evenly spaced, after a doubling series at the start
 _ROUNDING_STAGES = 4
@@ -65,7 +64,7 @@ class Trainer:
         self._checkpoint = (0, 0.0, self.parameters.numpy().copy())  # step, skipped, parameters
 
     def _bytes(self, shape: tuple[int, ...]) -> _native.Array:
-        return empty(shape, _BYTES, self.job.source.device, self.job.source.stream)
+        return empty(shape, BYTE, self.job.source.device, self.job.source.stream)
 
     def _upload(self, values: NDArray[Any]) -> _native.Array:
         return upload(values, self.job.source.device)
@@ -77,14 +76,8 @@ class Trainer:
         schedule[:, :2] *= self._caution
         tensors = (
             *(self.latents, job.source.texels, job.source.mips, self._ranges, self._gains),
-            *(
-                self.parameters,
-                self.moments,
-                self.basis,
-                self.history,
-                self.totals,
-                self._workspace,
-            ),
+            *(self.parameters, self.moments, self.basis, self.history),
+            *(self.totals, self._workspace),
         )
         _native.texture_train(
             tensors,
@@ -138,9 +131,8 @@ class Trainer:
         self._balanced_totals = self.totals.numpy().copy()
         if self.step >= _BALANCING_STARTS * self.job.steps:
             factors = np.clip(10 ** ((lags - self.job.recipe.mip_lag) / 10), 0.5, 2)
-            most = np.minimum(
-                4.0 ** np.arange(1, len(lags) + 1), _MOST_MIP_WEIGHT
-            )  # none outweighs level 0
+            # Level l has 1 / 4^l of the texels, so that none outweighs level 0.
+            most = np.minimum(4.0 ** np.arange(1, len(lags) + 1), _MOST_MIP_WEIGHT)
             self.mip_weights[0, : len(lags)] = np.clip(
                 self.mip_weights[0, : len(lags)] * factors, 1, most
             )
