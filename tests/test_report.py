@@ -84,6 +84,16 @@ def test_the_curve_is_fresh_runs(tmp_path, wall):
     assert same["psnr"] == figures["psnr"]
 
 
+@pytest.mark.parametrize("ignore_masked", [False, True])
+def test_the_curve_has_the_textures_own_mask(tmp_path, ignore_masked):
+    texels = brick_wall(32).texels[..., :4].copy()
+    texels[:16, :, 3] = 0
+    material, options = lone(texels), {"steps": 200, "ignore_masked": ignore_masked}
+    texture = compress(material, 4, alpha_channel=3, device="cpu", **options)
+    figures = write_report(texture, material, tmp_path / "r.html", rates=(4,), **options)
+    assert figures["curve"][0]["psnr"] == figures["psnr"]
+
+
 def test_names_stay_text(tmp_path):
     name = '<script>"$\\frac{$" & {0}</script>'
     _, page = report(tmp_path, lone(brick_wall(32).texels[..., :4].copy(), name))

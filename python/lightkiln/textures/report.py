@@ -96,6 +96,7 @@ def write_report(
             device=texture.device,
             hdr=None if any(hdr) else False,
             weights=texture.model.weight_format,
+            alpha_channel=texture.alpha_channel,
             ignore_masked=ignore_masked,
             progress=progress,
         )
