@@ -1,4 +1,4 @@
-/* What the machine offers: instruction sets, threads and GPUs, and a GPU stopwatch. */
+/* What the machine offers: instruction sets, threads and GPUs, a GPU stopwatch, and zeroing. */
 #include "call.h"
 
 #include "core/dispatch.h"

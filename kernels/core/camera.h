@@ -1,5 +1,4 @@
-/* The pinhole or orthographic camera that all families share: OpenCV axes, pixel centres at +0.5.
- */
+/* Vectors, and the pinhole or orthographic camera: OpenCV axes, pixel centres at +0.5. */
 #ifndef LK_CORE_CAMERA_H
 #define LK_CORE_CAMERA_H
 

@@ -159,7 +159,7 @@ __device__ __forceinline__ void start_product(Sum (&sums)[Sums], uint32_t (&rows
     constexpr int SUMMED = Backward ? layer<Neurons>::ROW_BYTES : BLOCK_BYTES;
     constexpr int OTHER = Backward ? BLOCK_BYTES : layer<Neurons>::ROW_BYTES;
     const uint32_t base = weights.address(0, 0), bias = weights.address(0, 8);
-    /* The tensor cores have time to spare, so they add the bias: ones times its block, twice. */
+    /* The bias is ones times its block, twice: on an H100, no slower than moving it into `sums`. */
     uint32_t ones[4] = {HALF2_ONES, HALF2_ONES, HALF2_ONES, HALF2_ONES};
 #pragma unroll
     for (int i = 0; i < Sums; i++) {

@@ -215,8 +215,8 @@ LK_INLINE float lk_nearest_level(lk_levels levels, float value) {
 
 typedef struct {
     float value;
-    uint32_t
-        moments; /* two bfloat16: momentum below, variance above, which is negative if frozen */
+    /* Two bfloat16: momentum below, and variance above, which is negative if frozen. */
+    uint32_t moments;
 } lk_latent;
 
 /* `dither` rounds each at random, so that slow averages do not stall. */

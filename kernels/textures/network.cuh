@@ -1,5 +1,5 @@
 /* The network on the GPU: its weights in shared memory, and its layers on fragments.
-   A warp's 16 rows are the texels of one fine cell, row by row. */
+   A warp's 16 rows are texels: in the tiled kernels those of one fine cell, row by row. */
 #ifndef LK_TEXTURES_NETWORK_CUH
 #define LK_TEXTURES_NETWORK_CUH
 
@@ -175,7 +175,7 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
 }
 
 /* To shared memory. Written as an `if`, each of these would get a branch and its own arithmetic for
- * the address. */
+   the address. */
 template <int Bytes>
 __device__ __forceinline__ void store_if(bool wanted, uint32_t address, uint32_t bits) {
     if constexpr (Bytes == 1) {

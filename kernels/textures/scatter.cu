@@ -4,9 +4,9 @@
    each of 64 samples. The gradient of the inputs goes back the way that gather.cuh brought them.
 
    Registers hold the gradients of all weights for the whole launch, and a tile's nodes. Those of
-   the taps and offsets are atomic sums, in fixed point when training so that runs
-   repeat. Device memory sees an atomic addition per node pair whenever the next texel is in another
-   cell. Latency bounds the kernel.
+   the taps and offsets are atomic sums, in fixed point when training so that runs repeat. Device
+   memory sees an atomic addition per node pair whenever the next texel is in another cell.
+   Latency bounds the kernel.
 
    Spills are allowed: sums and nodes take 150 of a thread's 255 registers. */
 #include "textures/backward.cuh"

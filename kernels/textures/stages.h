@@ -114,9 +114,9 @@ typedef struct {
     lk_training_totals *totals;
     int step;
     lk_adam neuron_adam, tap_adam;
-    float offset_paces[LK_MAX_LEVELS -
-                       1]; /* each level's offsets move at this share of the taps' rate */
-    float shrink;          /* of weights, not of biases or taps */
+    /* Each level's offsets move at this share of the taps' rate. */
+    float offset_paces[LK_MAX_LEVELS - 1];
+    float shrink; /* of weights, not of biases or taps */
 } lk_step_network_args;
 
 LK_INLINE lk_adam lk_row_adam(const lk_step_network_args *args, int row) {

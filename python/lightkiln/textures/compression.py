@@ -57,7 +57,7 @@ def compress(
         neither these nor the material supply are generated.
     device: by default the GPU that holds the texels, or else the GPU if there is one.
     psnr: in place of a rate, the decibels that level 0 is to reach, and pass by at most 0.5.
-        The search takes up to twice as long as one run, and stops at `max_bits_per_texel`.
+        The search usually takes under twice as long as one run, and stops at `max_bits_per_texel`.
     features: (fine, coarse) features a node, in place of a rate. They have 4 bits, or with
         (fine, coarse, 2) the fine ones have 2, as at low rates.
     cell: texels from one fine node to the next, 4 or 2. By default 4, up to 13 bits.

@@ -32,7 +32,7 @@ def _ladder(cell: int, narrow: bool = False) -> dict[float, Features]:
     return dict(sorted({layout.rate_of(cell, shape): shape for shape in shapes}.items()))
 
 
-# A cell of 4 is several times as fast, so it serves as far as it reaches.
+# A cell of 4 trains and decodes faster, so it serves as far as it reaches.
 RATES = [*_ladder(4), *(rate for rate in _ladder(2) if max(_ladder(4)) < rate <= MAX_RATE)]
 LEAST_SLOW_RATE = RATES[len(_ladder(4))]
 

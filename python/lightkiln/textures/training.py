@@ -131,7 +131,7 @@ class Trainer:
         self._balanced_totals = self.totals.numpy().copy()
         if self.step >= _BALANCING_STARTS * self.job.steps:
             factors = np.clip(10 ** ((lags - self.job.recipe.mip_lag) / 10), 0.5, 2)
-            # Level l has 1 / 4^l of the texels, so that none outweighs level 0.
+            # Level l has 1 / 4^l of the texels, so at these weights none outweighs level 0.
             most = np.minimum(4.0 ** np.arange(1, len(lags) + 1), _MOST_MIP_WEIGHT)
             self.mip_weights[0, : len(lags)] = np.clip(
                 self.mip_weights[0, : len(lags)] * factors, 1, most
