@@ -121,6 +121,13 @@ def test_a_manifests_gaps_and_weights_reach_the_loss(device):
     assert own.compare(material).valid == (True, True, True, False, True)
 
 
+@pytest.mark.parametrize("weights", [{"color": 0}, [1, 0, 0, 0]], ids=str)
+def test_a_gap_cannot_hold_all_the_weight(weights):
+    material = Material(WALL.texels[..., :4], tuple("urgb"), (Map("color", 1, 3),), None, ())
+    with pytest.raises(ValueError, match="not all 0 within the maps"):
+        compress(material, steps=1, channel_weights=weights, device="cpu")
+
+
 @pytest.mark.cuda
 def test_a_real_panorama_beats_the_original(shared_data):
     with pytest.warns(UserWarning, match="clamped 2 values"):

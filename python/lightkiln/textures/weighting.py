@@ -23,7 +23,8 @@ def loss_weights(
 ) -> NDArray[np.float64]:
     """Of each channel: those given, or else the material's own, and 0 outside the maps."""
     own = material.channel_weights if isinstance(material, Material) else None
-    importance = np.array(own or [1] * len(labels.channels), np.float64)
+    used = np.isin(range(len(labels.channels)), labels.used_channels)
+    importance = np.array(own or used, np.float64)
     if isinstance(weights, Mapping):
         spans = {entry.name: slice(entry.first, entry.first + entry.count) for entry in labels.maps}
         spans |= {
@@ -38,12 +39,12 @@ def loss_weights(
     elif weights is not None:
         importance = np.asarray(weights, np.float64)
     usable = np.isfinite(importance) & (importance >= 0)
-    if importance.shape != (len(labels.channels),) or not usable.all() or not importance.any():
+    if importance.shape != used.shape or not usable.all() or not importance[used].any():
         raise ValueError(
             f"compress: channel_weights must be {len(labels.channels)} finite numbers, "
-            f"none negative and not all 0, got {importance.tolist()}"
+            f"none negative and not all 0 within the maps, got {importance.tolist()}"
         )
-    return importance * np.isin(range(len(importance)), labels.used_channels)
+    return importance * used
 
 
 def channel_extents(source: Source, labels: Labels, by_map: bool) -> NDArray[np.float64]:
