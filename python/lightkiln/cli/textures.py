@@ -218,9 +218,8 @@ def summarize(
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    rows = [(entry["name"], entry["psnr"]) for entry in summary["maps"]] + [
-        ("all", summary["psnr"])
-    ]
+    rows = [(entry["name"], entry["psnr"]) for entry in summary["maps"]]
+    rows.append(("all", summary["psnr"]))
     rows += [(f"level {level}", psnr) for level, psnr in enumerate(summary["level_psnr"]) if level]
     print_table(("map", "PSNR"), ((name, f"{psnr:.2f} dB") for name, psnr in rows))
     print(

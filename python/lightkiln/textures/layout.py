@@ -36,7 +36,7 @@ PARAMETERS = BIASES_AT + NEURONS
 
 TEXEL_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "float16", "float32")))
 
-# The most first, among those of equal rate.
+# Every (fine, coarse) that a pair of grids may have.
 FEATURE_COUNTS = [
     (fine, coarse) for fine in range(FINE_INPUTS, 0, -2) for coarse in range(COARSE_INPUTS, 0, -2)
 ]

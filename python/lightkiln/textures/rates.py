@@ -75,11 +75,8 @@ def plan(
         cell = cell or (4 if bits_per_texel < LEAST_SLOW_RATE else 2)
         if bits_per_texel < (least := min(_ladder(cell))):
             raise ValueError(f"a cell of {cell} takes at least {least} bits, got {bits_per_texel}")
-        features = _within(
-            bits_per_texel,
-            cell,
-            narrow and cell == 4 and bits_per_texel < _least_wide_rate(channels),
-        )
+        narrow = narrow and cell == 4 and bits_per_texel < _least_wide_rate(channels)
+        features = _within(bits_per_texel, cell, narrow)
     cell = int(cell or 4)
     pair: Any = tuple(features) if np.iterable(features) else features
     if type(pair) is tuple and pair[:2] in layout.FEATURE_COUNTS and pair[2:] in ((), (2,)):

@@ -49,15 +49,11 @@ class Recipe:
                 fits = type(value) is int and 1 <= value <= _MAX_STEP_TILES
                 wanted = f"an integer from 1 to {_MAX_STEP_TILES}"
             elif field.name.endswith("_betas"):
-                fits, wanted = (
-                    len(value) == 2 and all(0 <= v < 1 for v in value),
-                    "two values in [0, 1)",
-                )
+                fits = len(value) == 2 and all(0 <= v < 1 for v in value)
+                wanted = "two values in [0, 1)"
             elif field.name.endswith("_rounding"):
-                fits, wanted = (
-                    len(value) == 2 and 0 <= value[0] < value[1] <= 1,
-                    "a phase in [0, 1]",
-                )
+                fits = len(value) == 2 and 0 <= value[0] < value[1] <= 1
+                wanted = "a phase in [0, 1]"
             else:
                 fits, wanted = 0 <= value < math.inf, "finite and not negative"
             if not fits:

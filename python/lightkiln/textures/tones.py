@@ -24,7 +24,7 @@ def fractions(values: NDArray[Any]) -> NDArray[np.float32]:
     """A float32 copy, in which an integer type's range is [0, 1]."""
     result = values.astype(np.float32)
     if values.dtype.kind == "u":
-        result /= np.iinfo(values.dtype).max
+        result /= white(values)
     return result
 
 
