@@ -21,11 +21,6 @@ static void append_list(text *to, const int64_t *values, int count) {
     append(to, "]");
 }
 
-static int refuse(const char *reason) {
-    PyErr_SetString(PyExc_ValueError, reason);
-    return -1;
-}
-
 void lk_name_size(lk_sizes *sizes, const char *name, int64_t size, const char *origin) {
     sizes->entries[sizes->count].name = name;
     sizes->entries[sizes->count].origin = origin;
@@ -126,7 +121,7 @@ static int refuse_mismatch(const lk_arg *arg, const lk_tensor *tensor, const lk_
     lk_name_dlpack_type(dtype, sizeof dtype, tensor->type);
     append(&message, ", got %s ", dtype);
     append_list(&message, tensor->shape, tensor->rank);
-    return refuse(message.characters);
+    return lk_refuse(message.characters);
 }
 
 int64_t lk_element_count(const lk_tensor *tensor) {
@@ -169,7 +164,7 @@ static int check_layout(const lk_arg *arg, const lk_tensor *tensor) {
                    arg->flags & LK_PITCHED ? "have contiguous rows that do not overlap"
                                            : "be contiguous");
             append_list(&message, tensor->strides, tensor->rank);
-            return refuse(message.characters);
+            return lk_refuse(message.characters);
         }
         row_major *= tensor->shape[axis];
     }
@@ -184,20 +179,20 @@ int lk_check_argument(const lk_arg *arg, lk_tensor *tensor, lk_sizes *sizes) {
         add_absent_axes(tensor, rank_of(arg));
     }
     if ((arg->flags & LK_OUTPUT) && !tensor->writable) {
-        return refuse("must be writable, got a read-only, immutable or copied array");
+        return lk_refuse("must be writable, got a read-only, immutable or copied array");
     }
     if (is_empty(tensor)) {
         return 0;
     }
     int64_t begin, end;
     if (!tensor->data) {
-        return refuse("has no memory behind it, as fake and meta tensors have not");
+        return lk_refuse("has no memory behind it, as fake and meta tensors have not");
     }
     if (!find_extent(tensor, &begin, &end)) {
-        return refuse("has strides that reach outside the address space");
+        return lk_refuse("has strides that reach outside the address space");
     }
-    if ((uintptr_t)tensor->data % (tensor->type.bits / 8) != 0) {
-        return refuse("must be aligned to its element size");
+    if (!lk_is_aligned(tensor->data, tensor->type.bits / 8)) {
+        return lk_refuse("must be aligned to its element size");
     }
     return check_layout(arg, tensor);
 }
@@ -225,7 +220,7 @@ lk_image lk_image_of(const lk_tensor *tensor) {
 }
 
 bool lk_is_workspace(const lk_tensor *tensor, size_t bytes) {
-    return (size_t)tensor->shape[0] >= bytes && (uintptr_t)tensor->data % 16 == 0;
+    return (size_t)tensor->shape[0] >= bytes && lk_is_aligned(tensor->data, 16);
 }
 
 void *lk_host_floats(PyObject *object, int64_t rows, int64_t columns) {

@@ -127,8 +127,8 @@ static PyObject *zero(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     const lk_tensor *t = call.tensors;
-    const size_t bytes = t->shape[0] * t->shape[1] * t->shape[2] * (t->type.bits / 8);
-    return lk_call_end(&call, bytes ? lk_zero(t->data, bytes, call.target) : LK_OK);
+    const size_t bytes = lk_element_count(t) * (t->type.bits / 8);
+    return lk_call_end(&call, lk_zero(t->data, bytes, call.target));
 }
 
 static PyMethodDef functions[] = {

@@ -13,11 +13,6 @@ int lk_prepare_tensors(void) {
     return producers && is_neg_name && requires_grad_name ? 0 : -1;
 }
 
-static int refuse(const char *reason) {
-    PyErr_SetString(PyExc_ValueError, reason);
-    return -1;
-}
-
 /* A framework that is not loaded has made no tensors, so this never imports one. */
 static bool is_instance_of(PyObject *object, const char *module_name, const char *class_name) {
     PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);
@@ -68,7 +63,7 @@ static int set_device(lk_tensor *tensor, int type, int ordinal) {
 /* Copies shape and strides at once, as PyTorch's point into the live tensor. */
 static int describe(lk_tensor *tensor, const DLTensor *source, bool writable) {
     if (source->ndim < 0 || source->ndim > LK_MAX_RANK) {
-        return refuse("has more than 8 dimensions");
+        return lk_refuse("has more than 8 dimensions");
     }
     tensor->data = source->data ? (char *)source->data + source->byte_offset : NULL;
     tensor->type = source->dtype;
@@ -86,7 +81,7 @@ static int describe(lk_tensor *tensor, const DLTensor *source, bool writable) {
         }
         if (source->shape[axis] < 0 ||
             __builtin_mul_overflow(row_major, source->shape[axis], &row_major)) {
-            return refuse("has an impossible shape");
+            return lk_refuse("has an impossible shape");
         }
     }
     tensor->described = true;
@@ -95,7 +90,7 @@ static int describe(lk_tensor *tensor, const DLTensor *source, bool writable) {
 
 static int describe_versioned(lk_tensor *tensor) {
     if (tensor->versioned->version.major != DLPACK_MAJOR_VERSION) {
-        return refuse("comes in an unknown major version of DLPack");
+        return lk_refuse("comes in an unknown major version of DLPack");
     }
     const uint64_t unwritable = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;
     return describe(tensor, &tensor->versioned->dl_tensor,
@@ -105,10 +100,10 @@ static int describe_versioned(lk_tensor *tensor) {
 static int open_numpy(lk_tensor *tensor, PyArrayObject *array) {
     if (!PyArray_CheckExact(tensor->object) &&
         is_instance_of(tensor->object, "numpy.ma", "MaskedArray")) {
-        return refuse("is a masked array, whose mask would be ignored; fill it first");
+        return lk_refuse("is a masked array, whose mask would be ignored; fill it first");
     }
     if (PyArray_ISBYTESWAPPED(array)) {
-        return refuse("must be in the machine's byte order");
+        return lk_refuse("must be in the machine's byte order");
     }
     int64_t shape[LK_MAX_RANK], strides[LK_MAX_RANK];
     const npy_intp bytes = PyArray_ITEMSIZE(array) > 0 ? PyArray_ITEMSIZE(array) : 1;
@@ -116,7 +111,7 @@ static int open_numpy(lk_tensor *tensor, PyArrayObject *array) {
         shape[axis] = PyArray_DIM(array, axis);
         strides[axis] = PyArray_STRIDE(array, axis) / bytes;
         if (shape[axis] > 1 && PyArray_STRIDE(array, axis) % bytes != 0) {
-            return refuse("has strides that are not whole elements");
+            return lk_refuse("has strides that are not whole elements");
         }
     }
     const DLTensor source = {.data = PyArray_DATA(array),
@@ -155,10 +150,10 @@ static int check_torch_state(PyObject *object) {
                        : -1;
     }
     if (recorded != 0) {
-        return recorded < 0 ? -1 : refuse("requires grad; detach it, or use lightkiln.torch");
+        return recorded < 0 ? -1 : lk_refuse("requires grad; detach it, or use lightkiln.torch");
     }
     const int negated = truth_of(PyObject_CallMethodObjArgs(object, is_neg_name, NULL));
-    return negated > 0 ? refuse("is lazily negated; call resolve_neg() first") : negated;
+    return negated > 0 ? lk_refuse("is lazily negated; call resolve_neg() first") : negated;
 }
 
 static int find_device(lk_tensor *tensor) {
@@ -246,11 +241,11 @@ int lk_tensor_export(lk_tensor *tensor, PyObject *stream) {
         PyCapsule_SetName(capsule, "used_dltensor");
         result = describe(tensor, &tensor->legacy->dl_tensor, false); /* it has no flags to ask */
     } else {
-        refuse("did not give a DLPack capsule");
+        lk_refuse("did not give a DLPack capsule");
     }
     Py_DECREF(capsule);
     return result == 0 && tensor->device != announced
-               ? refuse("is not on the device that __dlpack_device__ names")
+               ? lk_refuse("is not on the device that __dlpack_device__ names")
                : result;
 }
 

@@ -30,6 +30,11 @@ typedef struct {
 /* Functions that return int give -1 with an exception set. Their messages continue a sentence
    that begins with the argument's name. */
 
+LK_INLINE int lk_refuse(const char *reason) {
+    PyErr_SetString(PyExc_ValueError, reason);
+    return -1;
+}
+
 int lk_prepare_tensors(void);
 
 /* Finds the framework and the device, and describes the tensor if that needs no stream.

@@ -54,7 +54,7 @@ static int begin(lk_call *call, lk_texture *texture, lk_region image, PyObject *
     texture->packed = t[LATENTS].dtype == LK_UINT8;
     const int words = lk_ceil_div(chain->code_bytes, LK_CODE_WORD);
     const bool fits = texture->packed ? t[LATENTS].shape[0] == words * LK_CODE_WORD &&
-                                            (uintptr_t)t[LATENTS].data % LK_CODE_WORD == 0
+                                            lk_is_aligned(t[LATENTS].data, LK_CODE_WORD)
                                       : t[LATENTS].shape[0] == chain->latents;
     if (!fits || (chain->levels > 1 && !t[OFFSETS].object)) {
         lk_call_refuse(call, "the texture must have %d latents, and offsets for its mips",
@@ -193,7 +193,7 @@ enum { TO_LATENTS = TEXTURE_ARGS, TO_PARAMETERS, WORKSPACE, BACKWARD_ARGS };
 
 static PyObject *run_backward(lk_call *call, lk_texture_backward_args *job) {
     const lk_tensor *t = call->tensors;
-    if (t[SCALES].object || (uintptr_t)t[TO_LATENTS].data % (2 * sizeof(float)) != 0 ||
+    if (t[SCALES].object || !lk_is_aligned(t[TO_LATENTS].data, 2 * sizeof(float)) ||
         !lk_is_workspace(&t[WORKSPACE], lk_texture_backward_workspace())) {
         return lk_call_refuse(
             call, "weights must have no scales, and the buffers must fit and be aligned");
@@ -221,7 +221,7 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *args) {
               stream) < 0) {
         return NULL;
     }
-    if (1 << top->cell_bits != LK_FINE_CELL) {
+    if (!lk_chain_is_tiled(&job.texture.chain)) {
         return lk_call_refuse(&call, "the cell must be %d", LK_FINE_CELL);
     }
     job.output_gradient = lk_image_of(&call.tensors[GRADIENT]);

@@ -88,9 +88,7 @@ static PyObject *train_workspace(PyObject *Py_UNUSED(module), PyObject *layout) 
 }
 
 static bool is_schedule(PyArrayObject *schedule, const lk_texture_train_args *job) {
-    const lk_mip *top = job->chain.mips;
-    const int tiles =
-        lk_ceil_div(top->width, LK_COARSE_CELL) * lk_ceil_div(top->height, LK_COARSE_CELL);
+    const int tiles = lk_chain_tiles(&job->chain);
     const int64_t columns = sizeof(lk_schedule_entry) / sizeof(float);
     return PyArray_NDIM(schedule) == 2 &&
            lk_host_floats((PyObject *)schedule, PyArray_DIM(schedule, 0), columns) &&

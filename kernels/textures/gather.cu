@@ -150,8 +150,8 @@ __global__ __launch_bounds__(THREADS,
     samples.filter = Plain ? LK_NEAREST : samples.filter;
     samples.lods = Plain ? nullptr : samples.lods;
     const bool sampled = Plain || samples.uv;
-    const bool has_words = sampled && args.out.dtype == LK_FLOAT32 &&
-                           reinterpret_cast<uintptr_t>(args.out.data) % sizeof(float4) == 0;
+    const bool has_words =
+        sampled && args.out.dtype == LK_FLOAT32 && lk_is_aligned(args.out.data, sizeof(float4));
     const int warp = warp_index(), levels = args.texture.chain.levels;
     const int stride = static_cast<int>(gridDim.x) * BLOCK_ROWS;
     warp_memory<Reader> &own = *(shared.warps + warp);

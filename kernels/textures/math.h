@@ -20,8 +20,8 @@ typedef struct {
 
 LK_INLINE lk_levels lk_levels_of(int bits) {
     const float low = lk_latent_value(bits == LK_NARROW_BITS ? 2 : 0);
-    const float inverse_step = (float)(1 << (bits - 1)),
-                step = (float)(16 >> bits) * LK_LATENT_STEP;
+    const float inverse_step = (float)(1 << (bits - 1));
+    const float step = (float)(16 >> bits) * LK_LATENT_STEP;
     const lk_levels levels = {low, low + 2.0f - step, step, inverse_step};
     return levels;
 }
@@ -243,11 +243,9 @@ LK_INLINE lk_latent lk_step_latent(lk_latent latent, float gradient, lk_adam ada
     /* Judged before the clamp, or every latent that touched it would freeze at once. */
     const bool snaps = (fabsf(moved - level) < course.snap * levels.step) | (course.snap > 0.5f);
     const bool frozen = lk_latent_is_frozen(latent, course);
-    const lk_latent next = {frozen  ? latent.value
-                            : snaps ? level
-                                    : limited,
-                            lk_join_moments(momentum, variance, random) | (uint32_t)(frozen | snaps)
-                                                                              << 31};
+    const float value = frozen ? latent.value : snaps ? level : limited;
+    const uint32_t moments = lk_join_moments(momentum, variance, random);
+    const lk_latent next = {value, moments | (uint32_t)(frozen | snaps) << 31};
     return next;
 }
 

@@ -12,8 +12,7 @@ namespace lk::textures {
 /* Whether every row of a whole run is a sequence of aligned words of `Out`. */
 template <lk_dtype Out> inline bool has_words(const lk_image &image, int channels) {
     return image.dtype == Out && image.channel_stride == 1 && image.texel_stride == channels &&
-           image.row_stride % WORD_SAMPLES<Out> == 0 &&
-           reinterpret_cast<uintptr_t>(image.data) % sizeof(uint4) == 0;
+           image.row_stride % WORD_SAMPLES<Out> == 0 && lk_is_aligned(image.data, sizeof(uint4));
 }
 
 /* For a whole run. Eight lanes copy each row. */

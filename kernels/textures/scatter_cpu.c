@@ -4,7 +4,7 @@
 #include "textures/backward_cpu.h"
 #include "textures/gather_cpu.h"
 
-enum { TILE_BLOCKS = TILE_TEXELS / LK_BLOCK_TEXELS };
+enum { TILE_BLOCKS = TILE_TEXELS / LK_BLOCK_TEXELS, BLOCK_VALUES = LK_BLOCK_TEXELS * OUTPUTS };
 
 typedef struct {
     const lk_scatter_args *args;
@@ -75,8 +75,7 @@ static void block_loss(float *outputs, float *partial, const differentiation *jo
     const lk_mip *mip = &args->texture.chain.mips[block.level];
     const lk_image image = lk_level_source(args, block.level);
     const int channels = args->texture.channels, hiding = hiding_channel(args->loss);
-    LK_ALIGNED float source[LK_BLOCK_TEXELS * OUTPUTS] = {0},
-                                              counted[LK_BLOCK_TEXELS * OUTPUTS] = {0};
+    LK_ALIGNED float source[BLOCK_VALUES] = {0}, counted[BLOCK_VALUES] = {0};
     float *errors = &partial[LK_ERRORS_AT + 2 * block.level];
     for (int turn = 0; turn < LK_BLOCK_TEXELS; turn++) {
         const lk_texel texel = lk_block_texel(block, lk_z_order(turn));
@@ -109,7 +108,7 @@ static void train_tile(float *partial, const differentiation *job, int first) {
     activations tile;
     forward(&tile, job, reads);
     for (int b = 0; b < count; b++) {
-        block_loss(&tile.outputs[b * LK_BLOCK_TEXELS * OUTPUTS], partial, job, blocks[b]);
+        block_loss(&tile.outputs[b * BLOCK_VALUES], partial, job, blocks[b]);
     }
     backward(&tile, job, partial, reads, count * LK_BLOCK_TEXELS);
 }

@@ -11,8 +11,9 @@
 enum {
     LK_ERRORS_AT = LK_PARAMETERS,
     LK_PARTIAL_FLOATS = LK_PARAMETERS + 32,
-    LK_MAX_PARTIALS = 192,                                          /* from one stage */
-    LK_TILED_PARAMETERS = LK_TAPS_AT + LK_CELL_TEXELS * LK_TAP_ROW, /* and the biases */
+    LK_MAX_PARTIALS = 192, /* from one stage */
+    /* The weights and level 0's taps: with the biases, all that the tiled kernels touch. */
+    LK_TILED_PARAMETERS = LK_TAPS_AT + LK_CELL_TEXELS * LK_TAP_ROW,
 };
 
 typedef struct {

@@ -97,7 +97,7 @@ __device__ __forceinline__ void write_run(const lk_image &out, const staged_run<
     sample<Out> *to =
         static_cast<sample<Out> *>(out.data) + (area.y + row) * out.row_stride + area.x * channels;
     const sample<Out> *from = staged.rows[row];
-    if (area.width == RUN_WIDTH && reinterpret_cast<uintptr_t>(to) % sizeof(uint4) == 0) {
+    if (area.width == RUN_WIDTH && lk_is_aligned(to, sizeof(uint4))) {
 #pragma unroll
         for (int i = 0; i < OUTPUTS * BYTES; i += 8) {
             if (first + i < channels * BYTES) {

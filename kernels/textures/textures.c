@@ -6,16 +6,6 @@
 
 enum { STEADY_BLOCKS = 16 }; /* of a level in each step, from which its offsets move freely */
 
-static int tile_count(const lk_chain *chain) {
-    return lk_ceil_div(chain->mips[0].width, LK_COARSE_CELL) *
-           lk_ceil_div(chain->mips[0].height, LK_COARSE_CELL);
-}
-
-/* Whether level 0 suits the tiled kernels, which are several times as fast as the others. */
-static bool is_tiled(const lk_chain *chain) {
-    return 1 << chain->mips[0].cell_bits == LK_FINE_CELL;
-}
-
 static float *take_partials(lk_arena *arena) {
     return lk_arena_take(arena, sizeof(float) * 2 * LK_MAX_PARTIALS * LK_PARTIAL_FLOATS);
 }
@@ -26,7 +16,7 @@ lk_status lk_texture_decode(const lk_texture_decode_args *args, lk_target target
     }
     const lk_chain *chain = &args->texture.chain;
     const lk_region region = args->region;
-    if (is_tiled(chain) && region.level == 0 && region.width == chain->mips[0].width &&
+    if (lk_chain_is_tiled(chain) && region.level == 0 && region.width == chain->mips[0].width &&
         region.height == chain->mips[0].height && !(args->curves.hdr | args->curves.srgb)) {
         return LK_RUN(lk_decode, args, target);
     }
@@ -71,7 +61,7 @@ static lk_status backward_tiles(const lk_texture_backward_args *args, lk_sum_par
                                  .image = args->output_gradient,
                                  .latent_gradient = args->latent_gradient,
                                  .partials = &sum->partials};
-    const int tiles = tile_count(&args->texture.chain);
+    const int tiles = lk_chain_tiles(&args->texture.chain);
     for (int first = 0; first < tiles; first += LK_MAX_STEP_TILES) {
         gradient.batch = (lk_batch){first, 1, lk_min(LK_MAX_STEP_TILES, tiles - first), tiles};
         sum->partials.count = 0;
@@ -174,16 +164,16 @@ static lk_status differentiate(const lk_texture_train_args *args, const training
         .image = args->source,
         .latent_gradient = buffers->latents.gradient,
         .partials = partials,
-        .first_level = is_tiled(&args->chain),
+        .first_level = lk_chain_is_tiled(&args->chain),
         .mips = args->mips,
         .level_weights = {1.0f},
     };
     scatter.loss.mask_weight = args->schedule[step - args->first_step].mask_weight;
     memcpy(&scatter.level_weights[1], args->mip_weights, sizeof args->mip_weights);
-    if (is_tiled(&args->chain)) {
+    if (lk_chain_is_tiled(&args->chain)) {
         const lk_gradient_args gradient = {.texture = scatter.texture,
                                            .batch =
-                                               draw_batch(args, step, tile_count(&args->chain)),
+                                               draw_batch(args, step, lk_chain_tiles(&args->chain)),
                                            .loss = scatter.loss,
                                            .image = args->source,
                                            .latent_gradient = scatter.latent_gradient,

@@ -67,6 +67,17 @@ typedef struct {
     lk_mip mips[LK_MAX_LEVELS];
 } lk_chain;
 
+/* Whether level 0 suits the tiled kernels, which are several times as fast as the others. */
+LK_INLINE bool lk_chain_is_tiled(const lk_chain *chain) {
+    return 1 << chain->mips[0].cell_bits == LK_FINE_CELL;
+}
+
+/* How many 8x8 tiles cover level 0. */
+LK_INLINE int lk_chain_tiles(const lk_chain *chain) {
+    return lk_ceil_div(chain->mips[0].width, LK_COARSE_CELL) *
+           lk_ceil_div(chain->mips[0].height, LK_COARSE_CELL);
+}
+
 typedef struct {
     int width, height;
     int cell; /* 2 or 4 */
