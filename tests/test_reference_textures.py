@@ -245,10 +245,11 @@ def test_hdr_follows_the_clamp_and_srgb_is_linear_on_request():
     assert textures.decode(model, np.uint8, linear=True)[0, 0].tolist() == [255, 55, 0, 0, 128]
 
 
-def test_the_slope_passes_the_clamp_but_not_the_hdr_limit_or_a_nan():
+def test_the_slope_passes_the_clamp_and_the_hdr_limit_but_not_a_nan():
     ranges = [[2, 0, 0, 1], [2, 0, 0, 3], [2, 0, 0, 30], [2, 0, 0, 1]]
     model = constant_model([9, 9, 10, np.nan], ranges, hdr=(1, 2))
-    assert_allclose(textures.decode_slope(model)[0, 0], [2, 2 * np.log(2) * 8 / 4, 0, 0])
+    expected = [2, 2 * np.log(2) * 8 / 4, 2 * np.log(2) * 65504.25, 0]
+    assert_allclose(textures.decode_slope(model)[0, 0], expected)
 
 
 @pytest.mark.parametrize(

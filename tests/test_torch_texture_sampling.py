@@ -75,6 +75,19 @@ def test_gradients_match_the_reference_at_any_scale(scale, stops, places, device
         assert relative_error(found, expected.ravel()) < (2e-5 if device == "cpu" else 4e-3)
 
 
+def test_gradients_pass_the_hdr_limit_as_in_the_reference(torch):
+    model = CASE.model()
+    model.ranges[list(model.hdr), 1:] += 20
+    module, _ = module_of(model, "cpu")
+    samples = module.sample(torch.tensor(UV))
+    assert (samples[:, list(model.hdr)] == 65504).all()
+    samples.sum().backward()
+    exact, _, _ = texture_sampling.sample_backward(
+        as_reference(model), UV, 0, np.ones(samples.shape), "nearest", "wrap"
+    )
+    np.testing.assert_allclose(module.biases.grad[128:], exact.biases[128:], rtol=1e-5)
+
+
 def test_a_stochastic_samples_gradient_goes_to_the_texel_drawn(places, device, torch):
     module, _ = module_of(replace(CASE, curves=False).model(), device)
     module.ranges[:, 2], module.ranges[:, 3] = -torch.inf, torch.inf

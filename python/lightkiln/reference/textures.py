@@ -189,15 +189,14 @@ def decode(model: Model, dtype: DTypeLike, level: int = 0, linear: bool = False)
 def decode_slope(model: Model, level: int = 0, linear: bool = False) -> Floats:
     """The derivative [H, W, C] of steps 5 and 6 by the network's output.
 
-    It passes straight through the clamp of step 5, and takes the slope of step 6 at the clamped
-    value. It is 0 where an output is not finite or an HDR value has reached its limit.
+    It passes straight through the clamp of step 5 and the limit of step 6, and takes the slope of
+    step 6 at the value that they leave. It is 0 where an output is not finite.
     """
     output = network_output(model, level)
     value = _clamped_value(model, output)
     slope = np.where(np.isfinite(output), model.ranges[:, 0].astype(np.float64), 0.0)
     for c in model.hdr:
-        magnitude = np.abs(hdr_decode(value[..., c]))
-        slope[..., c] *= np.where(magnitude < FLOAT16_MAX, math.log(2) * (magnitude + 0.25), 0.0)
+        slope[..., c] *= math.log(2) * (np.abs(hdr_decode(value[..., c])) + 0.25)
     for c in model.srgb if linear else ():
         slope[..., c] *= _srgb_decode_slope(value[..., c])
     return slope
