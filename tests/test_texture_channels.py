@@ -72,6 +72,17 @@ def test_values_out_of_range_are_clamped_and_counted(mips, device):
     np.testing.assert_array_equal(texture.decode().numpy(), clean.decode().numpy())
 
 
+def test_a_target_is_judged_on_clamped_values_beside_an_hdr_map():
+    clean = np.dstack([LIGHT, WALL.texels[..., 3:6] / 255]).astype(np.float32)[:32, 32:]
+    clean[0, 0, 3] = 0
+    source, options = clean.copy(), {"steps": 150, "psnr": 30, "device": "cpu"}
+    source[0, 0, 3] = np.nan
+    with pytest.warns(UserWarning, match="clamped 1 values"):
+        texture = compress(source, **options)
+    assert texture.hdr == (True,) * 3 + (False,) * 3
+    np.testing.assert_array_equal(texture.model.latents, compress(clean, **options).model.latents)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float16, np.float32])
 @pytest.mark.parametrize("ignore_masked", [False, True])
 def test_a_masks_0_and_1_are_exact_on_every_level_and_device(dtype, ignore_masked, device):

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightkiln import arguments, metrics
 from lightkiln.devices import CPU, device_name, device_number
@@ -23,6 +24,7 @@ from lightkiln.textures.texture import Texture
 from lightkiln.textures.training import Job, Trainer
 from lightkiln.textures.weighting import channel_extents, loss_weights, output_gains
 
+MAX_PSNR = 200.0  # dB, which only an exact result reaches
 _FEW_EPOCHS = 20
 _JUDGED_MIPS, _MOST_LAG = 5, 3.0  # dB
 
@@ -90,7 +92,7 @@ def compress(
         return rates.plan(size, channels, rate, features, cell, supplied is not None)
 
     if psnr is not None:
-        psnr = arguments.number(psnr, "compress: psnr", 1, 200)
+        psnr = arguments.number(psnr, "compress: psnr", 1, MAX_PSNR)
         rates.check_rate(max_bits_per_texel, "max_bits_per_texel")
         if features is not None or cell is not None:
             raise ValueError("compress: psnr chooses the latents, so it takes no features or cell")
@@ -128,13 +130,15 @@ def compress(
         recipe=recipe,
     )
 
+    def errors_of(texture: Texture, original: Tensor) -> NDArray[np.float64]:
+        return to_numpy(texture.compare(original, ignore_masked=ignore_masked, stream=stream).mse)
+
     def trial(rate: float, epochs: float) -> tuple[float, tuple[Texture, list[Warning]]]:
         length = max(round(epochs * per_epoch), 1)
         fitted = _fit(replace(job, layout=layout_at(rate), steps=length), labels, progress)
-        original = texels if source.hdr else source.texels
-        errors = to_numpy(
-            fitted[0].compare(original, ignore_masked=ignore_masked, stream=stream).mse
-        )
+        errors = errors_of(fitted[0], source.texels)
+        if source.hdr:  # The source holds those channels curved, but only it is free of NaN.
+            errors = np.where(fitted[0].hdr, errors_of(fitted[0], texels), errors)
         peaks = np.where(fitted[0].hdr, 1, extents)
         return metrics.psnr(float(np.mean((errors / peaks**2)[importance > 0]))), fitted
 
