@@ -125,6 +125,13 @@ def test_the_quality_of_block_compression_can_be_the_target(command, tmp_path):
     assert blocks.psnr <= summary["psnr"] <= blocks.psnr + 0.5
 
 
+def test_a_flat_map_meets_block_compression_that_is_exact(command, tmp_path):
+    Image.fromarray(np.full((8, 8), 77, np.uint8)).save(tmp_path / "rough.png")
+    options = ("--psnr", "bc7", "--steps", 30, "--json")
+    summary = command("compress", tmp_path / "rough.png", "-o", tmp_path / "flat.lkt", *options)
+    assert summary["psnr"] is None
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -25,6 +25,7 @@ from lightkiln.cli.common import (
     resolve,
 )
 from lightkiln.cli.texture_files import MaterialName, Source, check_output, describe
+from lightkiln.textures.compression import MAX_PSNR
 from lightkiln.textures.model import Labels
 from lightkiln.textures.plain_names import plain_name
 from lightkiln.textures.quantization import WeightFormat
@@ -113,7 +114,7 @@ def compress(
     def run(name: str, file: Path) -> dict[str, Any]:
         source = load_quietly(partial(textures.load_material, name=name), path)
         print(source.describe(), file=sys.stderr if as_json else sys.stdout, flush=True)
-        quality = textures.block_quality(source, target).psnr if isinstance(target, str) else target
+        quality = _block_psnr(source, target) if isinstance(target, str) else target
         known = {*source.channels, *(entry.name for entry in source.maps)}
         own = {
             key: value for key, value in named_weights.items() if key in known or len(files) == 1
@@ -153,6 +154,11 @@ def compress(
 app.command()(texture_files.decompress)
 app.command()(texture_files.info)
 app.command()(texture_files.report)
+
+
+def _block_psnr(material: textures.Material, format: str) -> float:
+    """As a target. Block compression keeps flat maps exact, and so has no finite PSNR there."""
+    return min(textures.block_quality(material, format).psnr, MAX_PSNR)
 
 
 def _files(path: Path, chosen: str | None, output: str) -> Mapping[str, Path]:
