@@ -74,6 +74,13 @@ def test_options_reach_each_item_and_other_options_need_overwrite(tmp_path):
     assert (out / "wall.lkt").read_bytes() == (tmp_path / "wall.lkt").read_bytes()
 
 
+def test_features_may_ask_for_narrow_latents(tmp_path):
+    (item,), out = materials(tmp_path, "wall"), tmp_path / "out"
+    job = jobs.alone(*ON_CPU, item, "-o", out, "--features=14,12,2")
+    assert job.returncode == 0, job.stderr
+    assert lk.textures.load(out / "wall.lkt", "cpu").model.layout.features == ((14, 12, 2),)
+
+
 def test_no_file_is_replaced_or_taken_for_another_items(tmp_path):
     items = materials(tmp_path, "a/twin", "b/twin", "mine", "busy", "a/wall", "b/wall")
     out, tiles = tmp_path / "out", tmp_path / "tiles"

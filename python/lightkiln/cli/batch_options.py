@@ -12,7 +12,7 @@ from lightkiln.cli.common import parse_color, parse_integers
 from lightkiln.cli.textures import check_one_rate, parse_loss_weight, parse_target
 from lightkiln.cli.voxels import parse_box, parse_precision
 from lightkiln.layouts.loading import check_options
-from lightkiln.spheres.fitting import _MOST_SPHERES
+from lightkiln.spheres.fitting import INTEGER_RANGES
 from lightkiln.textures import rates
 from lightkiln.textures.recipe import MAX_STEPS
 
@@ -29,8 +29,10 @@ def check_textures(values: dict[str, Any], suffix: str) -> None:
     for flag, rate in ("--bits", bits), ("--max-bits", values["max_bits"]):
         if rate is not None:
             rates.check_rate(rate, flag)
-    pair = None if features is None else parse_integers(features, "--features", "16,16")
-    rates.plan((1, 1), 1, rates.MAX_RATE if bits is None else bits, pair, cell)
+    if features is not None:
+        example = "14,12,2" if features.count(",") > 1 else "16,16"
+        features = parse_integers(features, "--features", example)
+    rates.plan((1, 1), 1, rates.MAX_RATE if bits is None else bits, features, cell)
     for _, weight in map(parse_loss_weight, values["loss_weight"] or ()):
         number(weight, "--loss-weight", 0)
     _check_counts(values, steps=(1, MAX_STEPS), seed=(0, _MOST_SEED))
@@ -39,7 +41,7 @@ def check_textures(values: dict[str, Any], suffix: str) -> None:
 def check_spheres(values: dict[str, Any], suffix: str) -> None:
     check_options(values["downscale"], values["test_every"])
     parse_color(values["background"])
-    _check_counts(values, steps=(1, 10**9), max_spheres=(1, _MOST_SPHERES), seed=(0, _MOST_SEED))
+    _check_counts(values, **INTEGER_RANGES)
     if values["start"] is not None:
         spheres.load(values["start"])
 

@@ -22,11 +22,14 @@ from lightkiln.spheres.sampling import affordable
 from lightkiln.tensors import BYTE, empty, upload
 from lightkiln.undistortion import undistorted
 
+_MOST_SPHERES = 2**26
+# The least and the most of `fit`'s whole numbers.
+INTEGER_RANGES = {"steps": (1, 10**9), "max_spheres": (1, _MOST_SPHERES), "seed": (0, 2**64 - 1)}
+
 # The columns of a sphere's row of parameters.
 _CENTER, _RADIUS, _COLOR, _OPACITY = slice(0, 3), 3, slice(4, 7), 7
 _BATCH_SECONDS = 0.2  # between progress reports, and chances for Ctrl-C
 _GPU_STEPS, _CPU_STEPS = 20_000, 3_000
-_MOST_SPHERES = 2**26
 _DENSE_SPHERES = 2_000_000  # up to here, a GPU's fit has more spheres than pixels
 _MOST_ROUNDING = 0.25  # of a centre, in pixels
 _Rows = NDArray[np.float32]
@@ -50,9 +53,9 @@ def fit(
     start: a point cloud. By default the scene's points and those where opaque views match, or
         else random points inside the images' silhouettes.
     max_spheres: by default, half the pixels of the largest image. A GPU takes three times that,
-        while it is under two million.
+        up to two million.
     background: the colour behind transparent pixels, and behind the result.
-    deterministic: repeat bit for bit on one GPU and build. A CPU always does.
+    deterministic: changes nothing, as a seed always repeats bit for bit on one device and build.
     progress: True for a bar on stderr, or a function that takes a `Progress`.
     recipe: `Recipe()` on a GPU, and `Recipe(samples=1)` on a CPU.
     """
@@ -61,11 +64,8 @@ def fit(
     pixels = max(camera.width * camera.height for camera in scene.cameras)
     steps = (_CPU_STEPS if target == CPU else _GPU_STEPS) if steps is None else steps
     most = _default_spheres(pixels, target) if max_spheres is None else max_spheres
-    for name, value, least, limit in (
-        ("steps", steps, 1, 10**9),
-        ("max_spheres", most, 1, _MOST_SPHERES),
-        ("seed", seed, 0, 2**64 - 1),
-    ):
+    for name, value in ("steps", steps), ("max_spheres", most), ("seed", seed):
+        least, limit = INTEGER_RANGES[name]
         if not isinstance(value, Integral) or not least <= int(value) <= limit:
             raise ValueError(
                 f"fit: {name} must be an integer from {least} to {limit}, got {value!r}"
@@ -161,18 +161,11 @@ class _Run:
         deterministic: bool,
     ) -> None:
         self.lengths, self.recipe, self.gamma, self._background = lengths, recipe, 1.0, background
-        self._device, self._steps, self._seed, self._deterministic = (
-            device,
-            steps,
-            seed,
-            deterministic,
-        )
+        self._device, self._steps, self._seed = device, steps, seed
+        self._deterministic, self._orthographic = deterministic, scene.cameras[0].orthographic
         self._step, self._started, self._views = 0, time.perf_counter(), len(scene)
         pixels, self._cameras, self._counted = canvases(scene)
-        self._size, self._orthographic = (
-            (pixels.shape[2], pixels.shape[1]),
-            scene.cameras[0].orthographic,
-        )
+        self._size = pixels.shape[2], pixels.shape[1]
         self._pixels, self._backdrop = upload(pixels, device), upload(background, device)
 
     def cloud(self, rows: _Rows) -> Cloud:
