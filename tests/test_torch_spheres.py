@@ -197,6 +197,18 @@ def test_it_compiles_to_one_graph(torch, leaf, posed):
         assert_close(*gradients, REORDERING)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_trace_without_gradients_still_draws(torch, device):
+    spheres = [torch.tensor(array, device=device) for array in CASE.spheres()]
+
+    def color(centers):
+        return render((centers, *spheres[1:]), CASE.camera()).color
+
+    with pytest.warns(torch.jit.TracerWarning):  # of the sizes, which become constants
+        traced = torch.jit.trace(color, spheres[0], check_trace=False)
+    assert torch.equal(traced(-spheres[0]), color(-spheres[0]))
+
+
 @pytest.mark.parametrize("views", [1, 2])
 def test_new_cameras_are_not_compiled_one_by_one(torch, leaf, views):
     torch.compiler.reset()

@@ -43,8 +43,8 @@ def render(
     """`lightkiln.spheres.render`, with true gradients of colour, depth and alpha.
 
     They reach every tensor given, those inside a `Camera` included, with the set of hits held
-    fixed. Images always repeat bit for bit. Gradients do with `deterministic=True`, or under
-    `torch.use_deterministic_algorithms`.
+    fixed. Images repeat bit for bit, and so do the gradients of one view. Those of several do with
+    `deterministic=True`, or under `torch.use_deterministic_algorithms`.
     """
     views = rendering.as_views(camera)
     settings = rendering.settings_for(
@@ -61,12 +61,15 @@ def render(
     if check:
         rendering.raise_problems(detached(spheres), settings)
     options = (settings, not isinstance(camera, Camera), count_hits, deterministic)
-    if torch.compiler.is_compiling() or type(centers) not in (Tensor, torch.nn.Parameter):
-        return sphere_operators.render(spheres, _packed(views), *options)
-    if (ready := _ready_cameras(views, centers)) is None:
+    if (
+        torch.compiler.is_compiling()
+        or type(centers) not in (Tensor, torch.nn.Parameter)
+        or (ready := _ready_cameras(views, centers)) is None
+    ):
         return sphere_operators.render(spheres, _packed(views), *options)
     cameras, poses = ready
-    if _records_gradients((*spheres, *poses)):
+    # A tracer records an autograd function, but not the bare kernels.
+    if _records_gradients((*spheres, *poses)) or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return Rendering(*_Render.apply((cameras, *options), *spheres, *poses))  # type: ignore[no-untyped-call]
     images, _ = _forward(spheres, poses, cameras, *options[:3], traced=False)
     return Rendering(*images[:3], images.ids, images.weights, images.hits)
