@@ -56,14 +56,13 @@ def assert_matches_reference(device, arrays, camera=OPTIONS["camera"], near=NEAR
     return found
 
 
-def failures(case, device, deterministic=False):
-    return [row for row in compare(case, device, deterministic) if not row.passed]
+def failures(case, device):
+    return [row for row in compare(case, device) if not row.passed]
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_kernels_match_reference(device, case, deterministic):
-    assert failures(case, device, deterministic) == []
+def test_kernels_match_reference(device, case):
+    assert failures(case, device) == []
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -72,7 +71,7 @@ def test_drawn_cases_match_reference(device, seed):
     count, width, height, channels = random.integers((20, 9, 9, 1), (300, 70, 70, 20)).tolist()
     gamma, limit = 10 ** random.uniform(-2, 0), None if seed % 3 else 3
     case = Case(count, (width, height), (0.01, 0.7), gamma, channels, seed % 2 == 1, limit, seed)
-    assert failures(case, device, seed > 2) == []
+    assert failures(case, device) == []
 
 
 @pytest.mark.usefixtures("every_instruction_set")

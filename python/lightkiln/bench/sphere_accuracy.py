@@ -80,7 +80,7 @@ CASES = (
 )
 
 
-def compare(case: Case, device: str, deterministic: bool = False) -> Iterator[Deviation]:
+def compare(case: Case, device: str) -> Iterator[Deviation]:
     host, number, camera, track = case.spheres(), device_number(device), case.camera(), 3
     spheres = Spheres._make(upload(array, number) for array in host)
     settings = rendering.settings_for(
@@ -120,15 +120,7 @@ def compare(case: Case, device: str, deterministic: bool = False) -> Iterator[De
         (random.normal(size=image.shape).T * clear.T).T.astype(np.float32) for image in images[:3]
     ]
     color, depth, alpha = (upload(gradient, number) for gradient in incoming)
-    found = pipeline.backward(
-        spheres,
-        settings,
-        images,
-        trace,
-        (color, depth, alpha),
-        cameras=True,
-        deterministic=deterministic,
-    )
+    found = pipeline.backward(spheres, settings, images, trace, (color, depth, alpha), cameras=True)
     exact = reference.backward(reference.Spheres(*host), case.view(), *incoming)
     to_camera = np.concatenate([exact.camera_to_world[:3].ravel(), exact.intrinsics])
     pairs = zip(
