@@ -159,7 +159,8 @@ def test_a_fit_judges_the_picture_that_is_drawn(scene, device, samples):
 
 def test_a_seed_repeats(scene, device):
     first, again, other = (
-        spheres.fit(scene, None, 130, device, seed=seed, deterministic=True) for seed in (5, 5, 6)
+        spheres.fit(scene, None, 130, device, seed=seed, deterministic=deterministic)
+        for seed, deterministic in ((5, False), (5, True), (6, False))
     )
     for name in ("centers", "radii", "features", "opacity"):
         np.testing.assert_array_equal(getattr(first, name), getattr(again, name))

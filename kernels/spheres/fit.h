@@ -31,7 +31,7 @@ typedef struct {
     void *workspace;          /* lk_spheres_fit_bytes() */
     int steps;
     const lk_fit_entry *schedule; /* [steps], on the host */
-    bool deterministic;
+    bool deterministic;           /* changes nothing, as a step has one view */
 } lk_spheres_fit_args;
 
 LK_API size_t lk_spheres_fit_bytes(const lk_sphere_scene *scene);

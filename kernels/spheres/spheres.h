@@ -70,7 +70,7 @@ typedef struct {
     lk_per_sphere to_centers, to_radii, to_features, to_opacity;
     float *to_cameras;  /* [views, LK_CAMERA_FLOATS], or NULL */
     bool poses_only;    /* zero the intrinsics' entries, which leaves the gradient of a 4x4 pose */
-    bool deterministic; /* the CPU always is */
+    bool deterministic; /* the CPU always is, and so is a single view */
     void *scratch;      /* lk_spheres_backward_scratch_bytes() */
 } lk_spheres_backward_args;
 

@@ -47,7 +47,7 @@ def fit(
     test_every: TestEvery = None,
     seed: int = 0,
     deterministic: Annotated[
-        bool, typer.Option("--deterministic", help="Repeat bit for bit on a GPU too.")
+        bool, typer.Option("--deterministic", help="Repeat bit for bit, as every sphere fit does.")
     ] = False,
     device: Device = None,
     as_json: AsJson = False,
