@@ -10,7 +10,7 @@
      for L2 bound it. This kernel also adds up the huge spheres' parts.
 
    Only views that share spheres make the order of atomic additions matter. The deterministic mode
-   takes those one at a time.
+   takes one view at a time.
    Contraction is off, so that it finds the hits that were drawn.
    Spills are allowed: a few words cost an H100 less than fewer resident warps do. */
 #include "spheres/worker.cuh"

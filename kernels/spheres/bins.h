@@ -99,8 +99,8 @@ LK_INLINE int lk_level_reach(int level) {
     return 4 << level;
 }
 
-/* Cells are as wide as the reach up to 16 pixels, and later a quarter of it: few large spheres then
-   miss the tiles that they are tried on, and neighbours in the order share most of their pixels. */
+/* Cells are as wide as the reach up to 16 pixels, and from 64 a quarter of it: few large spheres
+   then miss the tiles that they are tried on, and neighbours in the order share most pixels. */
 LK_INLINE int lk_cell_bits(int level) {
     return lk_max(lk_min(level + 2, 4), level);
 }

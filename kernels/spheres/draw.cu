@@ -4,8 +4,7 @@
    block stages the spheres of the cells that reach it in shared memory, some hundreds at a time:
 
    - Large spheres. A lane tests one against the warp's beam and the depth that still matters
-     there. The warp then takes each survivor together, from one broadcast, in about 50
-   instructions.
+     there. The whole warp then takes each survivor, from one broadcast, in about 50 instructions.
    - Small spheres. A transposed matrix of bits tells each row and column which boxes hold it. Each
      lane runs through the spheres of its own pixel at its own pace, in about 70 instructions each.
 
@@ -19,7 +18,7 @@ namespace {
 using namespace lk;
 
 constexpr int SIDE = LK_SQUARE, THREADS = SIDE * SIDE;
-constexpr int RUNS = 2 * WARP; /* the top level has a row too few for the one that is left out */
+constexpr int RUNS = 2 * WARP; /* all but the last, which is empty: the top level has four rows */
 constexpr int SMALL_RUNS = 2 * LK_LEVEL_RUNS; /* boxes of up to 9 pixels */
 static_assert(LK_MAX_LEVELS * LK_LEVEL_RUNS - 1 == RUNS);
 

@@ -2,6 +2,7 @@
    its cell, a scan turns counts into starts, and the tickets then lead the spheres' numbers to
    their cells. Atomics hand them out in no fixed order, so last a thread for each number counts the
    lower ones in its cell, which is its place there. Bytes and scattered sectors bound it.
+   The check of the spheres' values is here too, with a thread for each.
    Contraction is off, so that the backward pass gives a sphere the same box. */
 #include "spheres/device.cuh"
 

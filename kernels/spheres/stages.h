@@ -1,4 +1,5 @@
-/* The stages that spheres.c strings together, and the steps of each that both devices share. */
+/* The stages that spheres.c strings together, and those of their steps that are plain C. Only the
+   GPU uses beams and horizons. */
 #ifndef LK_SPHERES_STAGES_H
 #define LK_SPHERES_STAGES_H
 
