@@ -193,9 +193,8 @@ def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
 def test_ctrl_c_leaves_the_earlier_run(tmp_path, monkeypatch, ctrl_c):
     folder.publish(tmp_path, "an earlier page", MODELS)
     before = contents(tmp_path)
-    monkeypatch.setattr(
-        modelling, "photograph", lambda *_: ctrl_c()
-    )  # two models are saved by then
+    # Two models are saved by then.
+    monkeypatch.setattr(modelling, "photograph", lambda *_: ctrl_c())
     with pytest.raises(KeyboardInterrupt):
         tell(tmp_path, CPU, TINY._replace(texture_steps=20), print)
     assert contents(tmp_path) == before

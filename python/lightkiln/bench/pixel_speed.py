@@ -23,7 +23,6 @@ from lightkiln.tensors import Tensor
 _WIDTH, _HEIGHT = 3840, 2160
 _ROWS = 135  # of random pixels, which repeat down the frame so that the reference is quick
 _SETS, _ROUNDS = 8, 11  # eight frames are far more than a cache holds
-_PLANES = {4: "color", 3: "color", 2: "motion", 1: "depth"}
 
 # Microseconds of d4r's kernels.
 _ORIGINAL = {
@@ -72,8 +71,8 @@ def figures(device: str, data: Path) -> Iterator[Figure]:
 def _operations() -> Iterator[_Operation]:
     color = np.random.default_rng(0).random((_ROWS, _WIDTH, 4), np.float32).astype(np.float16)
     planes = {"color": color, "motion": color[..., :2].copy(), "depth": color[..., 0].astype("f")}
-    for name, found in pixels.FORMATS.items():
-        plane = _PLANES[found.channels]
+    for name in pixels.FORMATS:
+        plane = reference.LAYOUTS[name].plane
         yield _Operation(
             f"decode_{name}",
             partial(pixels.decode, format=name, plane=plane),

@@ -18,6 +18,7 @@ from lightkiln.devices import device_name
 from lightkiln.images import resize_image
 from lightkiln.metrics import over_background, score_view
 from lightkiln.scene import Scene
+from lightkiln.spheres.sampling import averaged
 from lightkiln.tensors import upload
 from lightkiln.textures.synthetic import glazed_tiles
 from lightkiln.textures.tones import quantized
@@ -117,10 +118,8 @@ def photograph(cloud: spheres.Cloud, scale: Scale, record: Record) -> Scene:
 
 def _photo(image: spheres.Rendering, samples: int) -> NDArray[np.uint8]:
     """RGBA with straight alpha, from a rendering over black."""
-    rgba = np.dstack([image.color.numpy(), image.alpha.numpy()])
-    rgba = np.sum([rgba[y::samples, x::samples] for y, x in np.ndindex(samples, samples)], axis=0)
+    rgba = averaged(np.dstack([image.color.numpy(), image.alpha.numpy()]), samples)
     rgba[..., :3] /= np.maximum(rgba[..., 3:], 1e-6)
-    rgba[..., 3] /= samples**2
     return quantized(rgba, np.uint8)
 
 

@@ -43,7 +43,7 @@ def first_spheres(scene: Scene, count: int, random: np.random.Generator) -> Seed
             kept = order[: min(count, max(_FEWEST_POINTS, int((1 / matches.views).sum())))]
             known.append((matches.positions[kept], matches.colors[kept]))
     if not known:
-        return Seeds(*random_start(scene, count, random), 0.5)
+        return Seeds(*_random_start(scene, count, random), 0.5)
     positions, colors = (np.concatenate(parts) for parts in zip(*known, strict=True))
     return _spread(positions, colors, count, random)
 
@@ -88,7 +88,7 @@ def _require_usable_poses(scene: Scene) -> None:
         raise pose_checks.nothing_in_common(_REMEDY)
 
 
-def inside_silhouettes(points: NDArray[np.float32], scene: Scene) -> NDArray[np.float32]:
+def _inside_silhouettes(points: NDArray[np.float32], scene: Scene) -> NDArray[np.float32]:
     """The points that half the views or more contain, and that none shows as transparent."""
     misses = np.zeros(len(points), np.int32)
     for packed, camera, image, mask in zip(
@@ -113,7 +113,7 @@ def inside_silhouettes(points: NDArray[np.float32], scene: Scene) -> NDArray[np.
     return points
 
 
-def random_start(
+def _random_start(
     scene: Scene, count: int, random: np.random.Generator
 ) -> tuple[NDArray[np.float32], float]:
     """Up to `count` centres spread through the visual hull, and a radius at which they fill it."""
@@ -124,7 +124,7 @@ def random_start(
     while len(found) < count and drawn < _DRAWS_PER_SPHERE * count:
         batch = min(_ROUND, 16 * count)
         points = (focus + random.uniform(-half, half, (batch, 3))).astype(np.float32)
-        found, drawn = np.concatenate([found, inside_silhouettes(points, scene)]), drawn + batch
+        found, drawn = np.concatenate([found, _inside_silhouettes(points, scene)]), drawn + batch
     if len(found) == 0:
         raise ValueError(
             "fit: no point is opaque in every image; check the alpha, and that the poses are "
