@@ -210,3 +210,34 @@ def test_cameras_inside_dense_voxels_can_be_refined():
     settings = SETTINGS_2 | {"radius": 1500, "recipe": replace(RECIPE_2, first_density=1000)}
     grid = voxels.fit(capture(), device="cpu", **settings)
     assert np.isfinite(grid.calibration.poses).all()
+
+
+def resumed_with(file, name, value):
+    """The result of version 2's run, after every other value of a tensor has become ±`value`."""
+    saved = checkpoint.read(STORED_2)
+    tensor = {
+        "density": saved.grid.density,
+        "sh": saved.grid.sh,
+        "background_data": saved.grid.background.data,
+        "poses": saved.poses[..., 3],
+    }[name]
+    tensor.flat[::2] = value
+    tensor.flat[::4] = -value
+    checkpoint.write(file, saved)
+    return voxels.fit(capture(), device="cpu", checkpoint=file, resume=True, **SETTINGS_2)
+
+
+@pytest.mark.parametrize("name", ["density", "sh", "background_data"])
+def test_values_near_the_largest_float_are_named(tmp_path, name):
+    with pytest.raises(ValueError, match=rf"run\.checkpoint: its {name} reaches 3e\+38"):
+        resumed_with(tmp_path / "run.checkpoint", name, 3e38)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("name", ["density", "sh", "background_data", "poses"])
+def test_the_largest_values_that_are_allowed_resume_to_finite_ones(tmp_path, name):
+    grid = resumed_with(tmp_path / "run.checkpoint", name, 9e29)
+    for values in (grid.density, grid.sh, grid.background.data):
+        assert np.isfinite(values.numpy()).all()
+    assert np.isfinite(grid.calibration.poses).all()
+    assert np.isfinite(grid.calibration.gains).all()

@@ -54,14 +54,12 @@ def voxel_fit(path, sound):
     if isinstance(settings["recipe"], dict):
         settings["recipe"] = recipe_from_json(settings["recipe"])
     grids, scene = [lk.voxels.load(path, "cpu")], scene_of_checkpoint(tensors)
-    try:  # Resuming counts as loading, since only then is the file held against the call.
-        grids.append(lk.voxels.fit(scene, device="cpu", checkpoint=path, resume=True, **settings))
-    except ValueError as error:
-        if "must be finite" not in str(error):  # From values near float32's largest, it diverges.
-            raise
+    # Resuming counts as loading, since only then is the file held against the call.
+    grids.append(lk.voxels.fit(scene, device="cpu", checkpoint=path, resume=True, **settings))
     yield
     for each in grids:
         each.render(_CAMERAS)
+        each.save(path.with_name("again.lkv"), precision=0)  # which refuses what is not finite
 
 
 def weights(path, _):

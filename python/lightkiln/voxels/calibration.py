@@ -4,6 +4,7 @@ Between rounds of steps, a few rays of every view are compared with the grid. Ea
 six unknowns for its pose, so a Gauss-Newton step solves for them outright.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -59,6 +60,7 @@ class Calibration:
         return np.array([camera.camera_to_world[:3] for camera in self.cameras])
 
 
+@np.errstate(all="ignore")
 def refine(
     known: Calibration,
     views: Scene,
@@ -69,7 +71,10 @@ def refine(
     pose_rate: float,
     gain_rate: float,
 ) -> Calibration:
-    """Move those shares of the way to the best fit of `rays` pixels of each view."""
+    """Move those shares of the way to the best fit of `rays` pixels of each view.
+
+    Gains or poses whose step overflows stay as they are known.
+    """
     origins, directions, pixels, counted = _draw(known, views, random, rays)
     anchor, device = anchor_of(grid.center, grid.options), device_of(grid.density, "density")
     field = moved(grid, anchor)
@@ -79,7 +84,7 @@ def refine(
     alpha = pixels[..., 3:] / np.float32(255)
     photo = pixels[..., :3] / (255 * known.gains[:, None]).astype(FLOAT)
 
-    gains, poses = known.gains, None
+    gains = known.gains
     if gain_rate:
         inside = (pixels[..., :3] >= _DARKEST) & (pixels[..., :3] <= _BRIGHTEST)
         usable = inside & (alpha == 1) & counted[..., None]
@@ -87,6 +92,7 @@ def refine(
         ratios = ((photo * usable).sum(axis=1) + 1) / ((color * usable).sum(axis=1) + 1)
         logs = np.log(gains) + gain_rate * (np.log(ratios) - _GAIN_PRIOR * np.log(gains))
         gains = np.exp(logs - logs.mean(axis=0)).clip(1 / _LARGEST_GAIN, _LARGEST_GAIN)
+        gains = gains if np.isfinite(gains).all() else known.gains
     if pose_rate:
         errors = color - photo * alpha - np.array(grid.options.background, FLOAT) * (1 - alpha)
         distance = _typical_depth(seen, max(grid.radius))
@@ -97,8 +103,10 @@ def refine(
         angle = voxel / (grid.options.ndc[0] if grid.options.ndc else distance)
         prior = _POSE_PRIOR + (angle / _TRUSTED_VOXEL) ** 2
         steps = (steps - prior * _moves(given, known.poses, distance)) / (1 + prior)
-        poses = _without_drift(given, _stepped(known.poses, pose_rate * steps, distance), distance)
-    return replace(known, gains=gains) if poses is None else Calibration.of(views, poses, gains)
+        with suppress(ValueError):  # from a singular matrix, or from a Camera's checks of its pose
+            poses = _stepped(known.poses, pose_rate * steps, distance)
+            return Calibration.of(views, _without_drift(given, poses, distance), gains)
+    return replace(known, gains=gains)
 
 
 def _draw(

@@ -98,6 +98,7 @@ def _checkpoint(header: Header, tensors: Tensors) -> Checkpoint:
     grid, moments = _grid(header, tensors, recipe, recipe.stages[stage]), tensors["moments"]
     if not _are_moments(moments, (len(grid.sh), moment_count(recipe))):
         raise ValueError("its rows and moments do not fit its voxels")
+    _check_magnitudes(tensors)
     extras = tensors.get("background_moments"), *_calibration(tensors)
     return Checkpoint(grid, moments, position, recipe, _request(header, recipe), *extras)
 
@@ -120,6 +121,15 @@ def _grid(header: Header, tensors: Tensors, recipe: Recipe, stage: Stage) -> Hos
 
 def _are_moments(moments: NDArray[Any], shape: tuple[int, ...]) -> bool:
     return (moments.dtype.name, moments.shape) == ("float32", shape) and bool((moments >= 0).all())
+
+
+def _check_magnitudes(tensors: Tensors) -> None:
+    """Near float32's largest, the differences of total variation overflow and leave NaNs."""
+    for name in ("density", "sh", "background_data"):
+        if (values := tensors.get(name)) is not None:
+            largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+            if largest > LARGEST:
+                raise ValueError(f"its {name} reaches {largest:g}, and a fit holds {LARGEST:g}")
 
 
 def _calibration(tensors: Tensors) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
