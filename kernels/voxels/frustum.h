@@ -27,8 +27,7 @@ LK_INLINE void lk_project_backward(const lk_frustum *frustum, const float point[
     to[2] = point[2] < z ? 0.0f : (2.0f * from[2] / z - to[0] * point[0] - to[1] * point[1]) / z;
 }
 
-/* The point that is a share u along `line` is `near` + `reach` u / (1 - u) along the world's ray.
- */
+/* The point a share u along `line` is `near` + `reach` u / (1 - u) along the world's ray. */
 typedef struct {
     lk_line line;   /* from the near plane to infinity; with no direction if it points away */
     lk_line placed; /* the same, in the frame's coordinates */

@@ -172,8 +172,7 @@ __device__ __forceinline__ void lk_load_covering(const float *sh, int row, float
 
 /* A row's colour in one direction, before the offset of 1/2. `count` is grid->basis, which
    a GPU needs as a constant. Colour is linear in the harmonics, so interpolating these equals
-   interpolating those.
- */
+   interpolating those. */
 LK_INLINE void lk_row_color(const lk_grid *grid, int row, int count,
                             const float basis[LK_MAX_BASIS], float color[3]) {
     const float *sh = grid->values.sh + (int64_t)row * 3 * count;

@@ -107,37 +107,6 @@ LK_INLINE int lk_next_sample(const lk_grid *grid, const lk_ray *ray, int index, 
     return index;
 }
 
-/* The voxels around a thread's latest sample. A voxel is a corner of about three samples in a row,
-   so what was read for it is kept while it is one. */
-typedef struct {
-    int rows[8];
-    float density[8];
-    unsigned uncolored; /* a bit for each corner whose colour is not yet known */
-} lk_corners;
-
-LK_INLINE lk_corners lk_no_corners(void) {
-    const lk_corners corners = {{-1, -1, -1, -1, -1, -1, -1, -1}, {0.0f}, 0};
-    return corners;
-}
-
-/* Moves `corners` to a cell, and returns the density there. */
-LK_INLINE float lk_enter_cell(const lk_grid *grid, const lk_cell *cell, lk_corners *corners) {
-    int rows[8];
-    LK_UNROLL
-    for (int corner = 0; corner < 8; corner++) {
-        rows[corner] = lk_row_at(grid, lk_corner_offset(grid->shape, cell, corner));
-    }
-    LK_UNROLL
-    for (int corner = 0; corner < 8; corner++) {
-        if (rows[corner] != corners->rows[corner]) {
-            corners->rows[corner] = rows[corner];
-            corners->density[corner] = rows[corner] < 0 ? 0.0f : grid->values.density[rows[corner]];
-            corners->uncolored |= 1u << corner;
-        }
-    }
-    return lk_interpolate(cell, corners->density);
-}
-
 LK_INLINE float lk_transmittance(float density, float length) {
     return lk_exp2(-LK_LOG2_E * density * length);
 }
@@ -186,8 +155,7 @@ LK_INLINE float lk_spread_slope(float light) {
     return light * (1.0f - 2.0f * light);
 }
 
-/* That integral, in samples, from the first up to `index`. `sums` include all samples until then.
- */
+/* That integral, in samples, from the first up to `index`, which `sums` have reached. */
 LK_INLINE float lk_spread_integral(const lk_sums *sums, int index) {
     return lk_madd((float)index, lk_spread_slope(sums->light), sums->spread);
 }

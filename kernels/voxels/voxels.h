@@ -212,8 +212,7 @@ typedef struct {
     const int32_t *texels; /* texels[i], or else i */
     float *data;           /* [items, layers, 4], or NULL */
     float *peaks;          /* [items]: the largest density of any layer, or NULL */
-    int32_t
-        *links; /* [2 side, side], or NULL: an item's texel gets its number if it has data, or -1 */
+    int32_t *links;        /* [2 side, side], or NULL: item i's texel gets i, or -1 with no data */
 } lk_background_sample_args;
 
 LK_DECLARE_KERNEL(lk_background_sample, lk_background_sample_args);
