@@ -44,7 +44,7 @@ class Volume:
 
 
 # A GPU moves lines along z in words of 1, 4 or 16 voxels, 32 words to a warp, walks x in runs of
-# 16, and has room for fewer lines at once along x and y when they are longer than 767.
+# 4, 8 or 32, and has room for fewer lines at once along x and y when they are longer than 767.
 VOLUMES = (
     Volume((1, 1, 1), 0),
     Volume((1, 1, 1), 1),
@@ -256,7 +256,7 @@ BACKGROUND_CASES = (
         near_clip=0.6
     ),
     Case("smallest-spheres", 1, spheres=Spheres(1, 2, 1, (0.5, 4), rows=2)),
-    # A ray visits 130 spheres, which is several for each lane of a warp.
+    # A ray visits 130 spheres.
     Case("many-layers", 1, density=(-1, 2), spheres=Spheres(6, 64, density=(0.1, 3))),
     Case("few-spheres", 1, spheres=Spheres(33, 7, rows=900)).with_options(step_size=3),
     replace(SURROUNDED, name="far-centre-spheres", center=(1000.3, -2000.7, 500.1)),

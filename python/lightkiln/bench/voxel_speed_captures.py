@@ -49,9 +49,9 @@ def rendered_captures(device: str) -> Iterator[Figure]:
         del fit
 
 
-def turned(scene: Scene, degrees: float, seed: int = 0) -> Scene:
+def turned(scene: Scene, degrees: float) -> Scene:
     """With each training camera turned by that angle about a random axis through its eye."""
-    random, angle, cameras = np.random.default_rng(seed), math.radians(degrees), []
+    random, angle, cameras = np.random.default_rng(0), math.radians(degrees), []
     for camera, is_test in zip(scene.cameras, scene.is_test, strict=True):
         axis = random.normal(size=3)
         cross = np.cross(np.eye(3), axis / np.linalg.norm(axis))

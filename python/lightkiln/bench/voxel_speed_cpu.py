@@ -28,9 +28,8 @@ class _Pair(NamedTuple):
     note: str
 
 
-def cpu_ratios(side: int = 128) -> Iterator[Figure]:
-    """On a shell of that side for volumes, and of half of it for the rest."""
-    pairs = _on_volumes(Shell(side)) | _on_grids(Shell(side // 2))
+def cpu_ratios() -> Iterator[Figure]:
+    pairs = _on_volumes(Shell(128)) | _on_grids(Shell(64))
     for name, pair in pairs.items():
         yield from _ratios(name, pair)
 

@@ -80,10 +80,8 @@ class Fit:
         return seconds, score, note
 
 
-def timed_fit(
-    scene: Scene, device: str, judge: Judge, good: float = _GOOD_DB, interval: float = 1.0
-) -> Fit:
-    """Evaluates after each `interval` seconds of training, until a score is `good`."""
+def timed_fit(scene: Scene, device: str, judge: Judge, good: float = _GOOD_DB) -> Fit:
+    """Evaluates after each second of training, until a score is `good`."""
     history: list[tuple[float, float]] = []
     excluded = 0.0
 
@@ -91,7 +89,7 @@ def timed_fit(
         nonlocal excluded
         paused = time.perf_counter()  # a report follows a readback, so the GPU is idle
         seconds, (last, score) = paused - start - excluded, history[-1] if history else (0, 0)
-        if now.snapshot and score < good and seconds >= last + interval:
+        if now.snapshot and score < good and seconds >= last + 1:
             history.append((seconds, judge.psnr(now.snapshot())))
             excluded += time.perf_counter() - paused
 
@@ -103,17 +101,16 @@ def timed_fit(
     return Fit(grid, seconds, score, [*history, (seconds, score)])
 
 
-def training(scene: Scene, device: str, *, memory: bool = True) -> Iterator[Figure]:
-    """Every figure of this module. Finding the `memory` takes a second fit."""
+def training(scene: Scene, device: str) -> Iterator[Figure]:
+    """Every figure of this module. Finding the memory takes a second fit."""
     judge = Judge(scene.test)
     fit = timed_fit(scene, device, judge)
     yield from quality(fit, judge)
     yield from frames(fit.grid, judge)
     yield from ray_batches(fit.grid, scene.train)
     yield from file_size(fit.grid, judge)
-    if memory:
-        del fit
-        yield _figure("memory_gb", peak_gigabytes(scene, device), "with the images and resampling")
+    del fit
+    yield _figure("memory_gb", peak_gigabytes(scene, device), "with the images and resampling")
 
 
 def _figure(name: str, value: float, note: str = "") -> Figure:
