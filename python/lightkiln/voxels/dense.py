@@ -16,6 +16,7 @@ from lightkiln.tensors import to_numpy
 from lightkiln.voxels.field import require_grid
 from lightkiln.voxels.grid import Grid
 from lightkiln.voxels.lattice import Lattice
+from lightkiln.voxels.memory import physical_bytes
 from lightkiln.voxels.options import Options, box
 from lightkiln.voxels.sampling import density_on
 
@@ -114,8 +115,7 @@ class Block:
 
 
 def require_memory(needed: int, what: str) -> None:
-    room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > room:
+    if needed > (room := physical_bytes()):
         raise MemoryError(
             f"{what} can take {needed / 1e9:.1f} GB, and this machine has {room / 1e9:.1f} GB; "
             "lower the resolution"

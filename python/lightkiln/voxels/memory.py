@@ -42,11 +42,16 @@ def _largest_shape(stage: Stage, share: float) -> tuple[int, int, int]:
     return side, side, min(side, math.ceil(share * stage.fullness * side) + 3)
 
 
+def physical_bytes() -> int:
+    """Of the host, whatever a container's limit."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def require_room(views: Scene, recipe: Recipe, device: int) -> None:
     """A CPU needs room for the bound, as a process that runs out of memory is killed. A GPU that
     runs out raises MemoryError, so it may try whatever it could hold of a sparse scene."""
     if device == CPU:
-        room, share = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 1.0
+        room, share = physical_bytes(), 1.0
     else:
         room = _native.describe_gpu(device)[2] - _native.gpu_memory_in_use(device)
         share = _SPARSE_SHARE
