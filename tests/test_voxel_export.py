@@ -13,6 +13,7 @@ from lightkiln import spheres, voxels
 from lightkiln.camera import orbit
 from lightkiln.metrics import psnr
 from lightkiln.voxels import Frame, Grid, Options, dense, meshing
+from lightkiln.voxels.host_grid import numbered
 
 pytest.importorskip("skimage")
 
@@ -31,10 +32,9 @@ def centers_of(shape):
 def grid_of(density, center=0.0, scale=1.0, options=None):
     """`density` is for a box of radius 1. The colour changes at the middle of z."""
     kept = density != 0
-    links = np.where(kept, kept.cumsum().reshape(kept.shape) - 1, -1).astype(np.int32)
     colors = np.where(centers_of(kept.shape)[kept][:, 2:] < 0, LOWER, UPPER)
     rows = (density[kept][:, None] / scale, (colors - 0.5) / HARMONIC)
-    return Grid(links, *(each.astype(np.float32) for each in rows), center, scale, options)
+    return Grid(numbered(kept), *(each.astype(np.float32) for each in rows), center, scale, options)
 
 
 def ball(shape=(32, 32, 32), middle=(0, 0, 0), radius=0.6):

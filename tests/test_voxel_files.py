@@ -13,16 +13,11 @@ import safetensors
 
 from lightkiln.container import Format
 from lightkiln.voxels.background import Background
+from lightkiln.voxels.host_grid import HostGrid
 from lightkiln.voxels.json_values import options_from_json, options_to_json
 from lightkiln.voxels.options import Frame, Options
-from lightkiln.voxels.storage import (
-    DEFAULT_PRECISION,
-    HostGrid,
-    pack_mask,
-    read,
-    unpack_mask,
-    write,
-)
+from lightkiln.voxels.packing import pack_mask, unpack_mask
+from lightkiln.voxels.storage import DEFAULT_PRECISION, read, write
 
 STORED = Path(__file__).parent / "data"
 OPTIONS = Options(0.7, 1e-3, 1e-4, 0.1, (0.1, 0.2, 0.3), True, (1.5, 2.1))
@@ -346,6 +341,16 @@ def test_bad_backgrounds_are_named(changes, cause):
     grid = make_unbounded()
     with pytest.raises((ValueError, TypeError), match=f"background.*{cause}"):
         replace(grid, background=replace(grid.background, **changes))
+
+
+def test_a_box_with_no_thickness_needs_a_frame_for_its_background(tmp_path):
+    path, radius = tmp_path / "grid.lkv", (1, 1, 1e-7)
+    assert reloaded(replace(make_unbounded(), radius=radius), path).radius == radius
+    header, tensors = contents(path)
+    header["background"]["frame"] = None
+    Format("lightkiln.voxels", 3, "").write(path, header, tensors)
+    with pytest.raises(ValueError, match=r"grid\.lkv: .*span three"):
+        read(path)
 
 
 def test_a_grid_in_ndc_has_no_background():

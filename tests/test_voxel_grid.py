@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lightkiln as lk
+from deviations import assert_same, failures
 from lightkiln import voxels
 from lightkiln.bench import voxel_accuracy as accuracy
 from lightkiln.bench.placement import uploader
@@ -48,11 +49,6 @@ def results_of(grid, origins, directions, mask, listed, cubemap, **stream):
         voxels.sample_cubemap(cubemap, directions, **stream),
     )
     return [tensor for tensor in results if tensor is not None]
-
-
-def assert_same(found, expected):
-    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        assert_array_equal(to_numpy(ours), to_numpy(theirs), f"result {number}", strict=True)
 
 
 def assert_framework(put, kind, device):
@@ -130,7 +126,7 @@ def test_volumes_at_any_alignment(shifted, shape, offsets):
 def test_grids_at_any_alignment(shifted, harmonics, offset):
     case, shifted.offset = replace(PLAIN, harmonics=harmonics, shape=(7, 9, 12)), offset
     for compare in (accuracy.images, accuracy.rays, accuracy.weights, accuracy.sampling):
-        assert [row for row in compare(case, shifted) if not row.passed] == []
+        assert failures(compare(case, shifted)) == []
     shifted.assert_untouched()
 
 

@@ -14,6 +14,7 @@ from lightkiln.reference.optimizers import rmsprop
 from lightkiln.testing.voxels import as_frame, as_view
 from lightkiln.voxels import Recipe
 from lightkiln.voxels.checkpoint import Position
+from lightkiln.voxels.host_grid import numbered
 from lightkiln.voxels.training import Run
 from voxel_scene import STAGE, balls
 
@@ -78,10 +79,6 @@ def noisy_background(frame, densities=(-1, 3), side=6, layers=4):
     data = random.normal(0, 1.5, (occupied.sum(), layers, 4)).astype(np.float32)
     data[..., 3] = random.uniform(*densities, data.shape[:2])
     return voxels.Background(numbered(occupied), data, frame)
-
-
-def numbered(occupied):
-    return np.where(occupied, occupied.cumsum().reshape(occupied.shape) - 1, -1).astype(np.int32)
 
 
 def noisy_run(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.camera import Camera
+from lightkiln.voxels.host_grid import numbered
 
 CAMERA = Camera(
     np.array([[2, -1, 2, -5.4], [2, 2, -1, 2.7], [-1, 2, 2, -5.4]]) / 3,
@@ -77,9 +78,7 @@ class Shell:
         self.mask = np.stack(
             [(across >= 36 * side**2 - x) & (across <= 49 * side**2 - x) for x in squares]
         )
-        self.rows = int(np.count_nonzero(self.mask))
-        self.links = np.full(self.mask.shape, -1, np.int32)
-        self.links[self.mask] = np.arange(self.rows, dtype=np.int32)
+        self.links, self.rows = numbered(self.mask), int(np.count_nonzero(self.mask))
 
     def density(self) -> NDArray[np.float32]:
         return np.asarray(self.mask * DENSITY)

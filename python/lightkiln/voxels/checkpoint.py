@@ -12,7 +12,7 @@ from lightkiln.arguments import LARGEST, integer
 from lightkiln.camera import Camera
 from lightkiln.container import Format, Header, Tensors
 from lightkiln.voxels.background import Background
-from lightkiln.voxels.host_grid import HostGrid, check_shape
+from lightkiln.voxels.host_grid import HostGrid, check_shape, numbered
 from lightkiln.voxels.json_values import (
     frame_from_json,
     frame_to_json,
@@ -110,13 +110,12 @@ def _grid(header: Header, tensors: Tensors, recipe: Recipe, stage: Stage) -> Hos
     if max(shape) > stage.resolution or options.step_size != recipe.step_size:
         raise ValueError("its shape and step_size do not fit its recipe")
     occupied = unpack_mask(tensors["occupied"], shape)
-    rows = int(np.count_nonzero(occupied))
-    if tensors["sh"].shape != (rows, 27):
+    if tensors["sh"].shape != (np.count_nonzero(occupied), 27):
         raise ValueError("its rows and moments do not fit its voxels")
-    links = np.full(occupied.shape, -1, np.int32)
-    links[occupied] = np.arange(rows, dtype=np.int32)
     box, background = (header["center"], header["radius"]), _background(header, tensors, recipe)
-    return HostGrid(links, tensors["density"], tensors["sh"], *box, options, background)
+    return HostGrid(
+        numbered(occupied), tensors["density"], tensors["sh"], *box, options, background
+    )
 
 
 def _are_moments(moments: NDArray[Any], shape: tuple[int, ...]) -> bool:

@@ -14,6 +14,7 @@ from lightkiln.voxels.host_grid import (
     check_background_links,
     check_background_size,
     check_shape,
+    numbered,
 )
 from lightkiln.voxels.json_values import (
     frame_from_json,
@@ -135,7 +136,7 @@ def _grid(header: Header, tensors: Tensors) -> HostGrid:
     density, sh = np.empty((rows, 1), np.float32), np.empty((rows, colors), np.float32)
     unpack_rows(streams, coder, packer, density[:, None], sh[:, None])
     box = header["center"], header["radius"]
-    return HostGrid(_numbered(occupied, rows), density, sh, *box, options, background)
+    return HostGrid(numbered(occupied), density, sh, *box, options, background)
 
 
 def _background(header: Header, tensors: Tensors, version: int) -> Background:
@@ -149,7 +150,7 @@ def _background(header: Header, tensors: Tensors, version: int) -> Background:
     coder = _coder(header, tensors, _BACKGROUND + "basis", 3)
     data = np.empty((rows, layers, 4), np.float32)
     unpack_rows(streams, coder, packer, data[..., 3:], data[..., :3])
-    return Background(_numbered(occupied, rows), data, frame)
+    return Background(numbered(occupied), data, frame)
 
 
 def _check_tensors(tensors: Tensors, prefixes: tuple[str, ...]) -> None:
@@ -175,9 +176,3 @@ def _coder(header: Header, tensors: Tensors, basis: str, colors: int) -> Quantiz
     if tensors[basis].shape != (colors, colors):
         raise ValueError(f"{basis} must be {[colors] * 2}, got {list(tensors[basis].shape)}")
     return Quantizer(**header["quantization"], basis=tensors[basis])
-
-
-def _numbered(occupied: NDArray[np.bool_], rows: int) -> NDArray[np.int32]:
-    links = np.full(occupied.shape, -1, np.int32)
-    links[occupied] = np.arange(rows, dtype=np.int32)
-    return links

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from lightkiln import previews
 from lightkiln.camera import Camera
 from lightkiln.tensors import BOOL, FLOAT, Stream, Tensor, require_tensor, zeros
 from lightkiln.voxels.background import Background
-from lightkiln.voxels.options import Frame, Options, Triple
+from lightkiln.voxels.options import Frame, Options, Triple, box_frame
 
 ORIGIN = (0.0, 0.0, 0.0)
 _NO_LENS = (0.0,) * 7
@@ -159,13 +158,7 @@ def moved(grid: Field, anchor: Triple) -> Field:
 def background_frame(grid: Field) -> Frame:
     """That of a grid's background, which by default follows its box."""
     own = grid.background and grid.background.frame
-    return own or _box_frame(*grid.box)
-
-
-@lru_cache(maxsize=16)  # checking and inverting one takes longer than a launch
-def _box_frame(center: Triple, radius: Triple) -> Frame:
-    x, y, z = radius
-    return Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
+    return own or box_frame(*grid.box)
 
 
 def placement_of(grid: Field, options: Options, anchor: Triple = ORIGIN) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.checkpoint import Checkpoint, Position
 from lightkiln.voxels.domain import Domain, Kind, check_kind, find_domain, scene_kind
 from lightkiln.voxels.grid import Grid, on_device, on_host
-from lightkiln.voxels.options import Options, Triple
+from lightkiln.voxels.options import Options
 from lightkiln.voxels.presets import default_recipe, default_sizes, svox2_recipe
 from lightkiln.voxels.recipe import MAX_RESOLUTION, MAX_STEPS, Recipe
 from lightkiln.voxels.start import first_grid
@@ -91,7 +91,7 @@ def fit(
         refine_poses=plan.refine_poses or refine_poses,
         refine_exposure=plan.refine_exposure or refine_exposure,
     )
-    colour, request = domain.color, {}
+    request = {}
     if checkpoint is not None:
         check_writable(checkpoint)
         if not resume:
@@ -99,7 +99,7 @@ def fit(
         settings = {
             "resolution": resolution and int(resolution),
             "steps": steps and int(steps),
-            "background": colour,
+            "background": domain.color,
             "center": None if center is None else domain.center,
             "radius": None if radius is None else domain.radius,
             "recipe": recipe if isinstance(recipe, str) else asdict(recipe),
@@ -121,11 +121,9 @@ def fit(
         del saved
     else:
         if domain.kind == "bounded":
-            _warn_if_most_rays_miss(views, (domain.center, domain.radius), colour)
+            _warn_if_most_rays_miss(views, domain)
         position = Position(0, 0, plan.stages[0].rays, 0)
-        run = Run(
-            views, plan, seed, target, first_grid(views, domain, plan, colour, target), position
-        )
+        run = Run(views, plan, seed, target, first_grid(views, domain, plan, target), position)
     calibrated = plan.refine_poses or plan.refine_exposure
 
     def save() -> None:
@@ -287,8 +285,9 @@ def _recipe_for(
     return default_recipe(**given, kind=kind) if recipe == "default" else svox2_recipe(**given)
 
 
-def _warn_if_most_rays_miss(views: Scene, bounds: tuple[Triple, Triple], colour: Triple) -> None:
+def _warn_if_most_rays_miss(views: Scene, domain: Domain) -> None:
     """Of those that show the subject: a tight box rightly leaves out the background."""
+    bounds, colour = (domain.center, domain.radius), domain.color
     density, sh = np.full((1, 1), 1 / max(bounds[1]), np.float32), np.zeros((1, 3), np.float32)
     fog = Grid(np.zeros((2, 2, 2), np.int32), density, sh, *bounds, Options(0.1, 0))
     middles = (np.arange(_PROBED_SIDE) + 0.5) / _PROBED_SIDE

@@ -15,6 +15,7 @@ from lightkiln.voxels import checkpoint, preview, rendering, sampling, storage
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.calibration import Calibration
 from lightkiln.voxels.field import Field, changed
+from lightkiln.voxels.host_grid import HostGrid
 from lightkiln.voxels.options import Frame, Options, box
 from lightkiln.voxels.rendering import Rendering
 from lightkiln.voxels.sampling import Samples
@@ -122,18 +123,18 @@ def load(path: str | os.PathLike[str], device: object = None) -> Grid:
     return on_device(checkpoint.read(path).grid if is_checkpoint else storage.read(path), number)
 
 
-def on_device(held: storage.HostGrid, device: int) -> Grid:
+def on_device(held: HostGrid, device: int) -> Grid:
     links, density, sh = (upload(array, device) for array in (held.links, held.density, held.sh))
     skip_codes(links, out=links)
     background = held.background and held.background.converted(lambda each: upload(each, device))
     return Grid(links, density, sh, held.center, held.radius, held.options, background)
 
 
-def on_host(grid: Grid, links: Tensor) -> storage.HostGrid:
+def on_host(grid: Grid, links: Tensor) -> HostGrid:
     """With other `links`, which may differ in their codes."""
     links, density, sh = map(to_numpy, (links, grid.density, grid.sh))
     background = grid.background and grid.background.converted(to_numpy)
-    return storage.HostGrid(links, density, sh, *grid.box, grid.options, background)
+    return HostGrid(links, density, sh, *grid.box, grid.options, background)
 
 
 def _check_background(background: Background, density: Tensor, options: Options) -> None:

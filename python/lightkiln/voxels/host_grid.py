@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightkiln.voxels.background import Background
-from lightkiln.voxels.options import Frame, Options, Triple, box
+from lightkiln.voxels.options import Frame, Options, Triple, box, box_frame
 
 MAX_SIDE = 16384
 MAX_BACKGROUND_RESOLUTION = 8192
@@ -61,8 +61,14 @@ class HostGrid:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
         if self.background is not None and self.background.frame is None:
-            x, y, z = radius  # The default frame lies around the box, so that must not be flat.
-            Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
+            box_frame(center, radius)  # the background's by default, for its checks
+
+
+def numbered(occupied: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """Links that give the occupied places their rows in C order, and the others -1."""
+    links = np.full(occupied.shape, -1, np.int32)
+    links[occupied] = np.arange(np.count_nonzero(occupied), dtype=np.int32)
+    return links
 
 
 def check_shape(shape: Sequence[int]) -> None:

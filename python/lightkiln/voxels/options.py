@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import TypeAlias
 
@@ -93,3 +93,10 @@ def triple(
 
 def box(center: float | Sequence[float], radius: float | Sequence[float]) -> tuple[Triple, Triple]:
     return triple(center, "center"), triple(radius, "radius", 1 / LARGEST)
+
+
+@lru_cache(maxsize=16)  # checking and inverting one takes longer than a launch
+def box_frame(center: Triple, radius: Triple) -> Frame:
+    """The frame in which a box is [-1, 1]³. A box that is too flat has none."""
+    x, y, z = radius
+    return Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))

@@ -12,8 +12,9 @@ from lightkiln.tensors import FLOAT, INT, upload, zeros
 from lightkiln.voxels.background import Background
 from lightkiln.voxels.domain import Domain
 from lightkiln.voxels.grid import Grid
+from lightkiln.voxels.host_grid import numbered
 from lightkiln.voxels.lattice import Lattice, cubic_lattice
-from lightkiln.voxels.options import Frame, Options, Triple
+from lightkiln.voxels.options import Frame, Options
 from lightkiln.voxels.recipe import Recipe
 
 _PROBES = 40  # along the box, at which the cameras' coverage is found
@@ -21,8 +22,8 @@ _NEAR = 0.7  # of the way from a camera to the box's centre
 _WITNESS_SHARE = 1 / 6  # of the views, which is the most that are asked for
 
 
-def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, device: int) -> Grid:
-    """A thin grey fog, in front of `color`."""
+def first_grid(views: Scene, domain: Domain, recipe: Recipe, device: int) -> Grid:
+    """A thin grey fog, in front of the domain's colour."""
     stage = recipe.stages[0]
     lattice = cubic_lattice(domain.center, domain.radius, stage.resolution, stage.fullness)
     inside = np.ones(lattice.shape, bool)
@@ -31,15 +32,13 @@ def first_grid(views: Scene, domain: Domain, recipe: Recipe, color: Triple, devi
         inside = x[:, None, None] + y[:, None] + z <= (1 + math.sqrt(3) / max(lattice.shape)) ** 2
     if recipe.clearance or recipe.witnesses:
         inside &= ~_before_cameras(lattice, views, domain, recipe)
-    links = np.full(lattice.shape, -1, INT)
-    rows = int(np.count_nonzero(inside))
-    links[inside] = np.arange(rows, dtype=INT)
+    links, rows = numbered(inside), int(np.count_nonzero(inside))
     density = upload(np.full((rows, 1), recipe.first_density / max(lattice.radius), FLOAT), device)
 
     options = Options(
         recipe.step_size,
         stop_threshold=recipe.stop_threshold,
-        background=color,
+        background=domain.color,
         ndc=domain.ndc,
         ndc_frame=domain.frame if domain.ndc else None,
     )

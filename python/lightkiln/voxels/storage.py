@@ -7,10 +7,7 @@ from lightkiln.arguments import number
 from lightkiln.container import loading
 from lightkiln.voxels.compact import read_compact, write_compact
 from lightkiln.voxels.host_grid import HostGrid
-from lightkiln.voxels.packing import pack_mask, unpack_mask
 from lightkiln.voxels.svox2 import is_npz, read_npz, write_npz
-
-__all__ = ["DEFAULT_PRECISION", "HostGrid", "pack_mask", "read", "unpack_mask", "write"]
 
 DEFAULT_PRECISION = 0.04
 _FINEST_PRECISION = 1e-6  # keeps the code of any density within an int32
