@@ -66,6 +66,17 @@ def test_every_instruction_set(every_instruction_set):
     assert failures([*accuracy.images(SURROUNDED, put), *accuracy.rays(SURROUNDED, put)]) == []
 
 
+@pytest.mark.parametrize("frame", [None, SKEWED], ids=["around-the-box", "framed"])
+def test_a_flat_box_and_its_background_survive_a_file(device, tmp_path, frame):
+    case = replace(SURROUNDED, radius=(2, 1, 0.01), spheres=Spheres(frame=frame))
+    put = uploader(device)
+    grid, rays = case.grid(put), [*map(put, case.rays())]
+    grid.save(tmp_path / "grid.lkv", precision=0)
+    loaded = voxels.load(tmp_path / "grid.lkv", device)
+    assert (loaded.box, loaded.background.frame) == (grid.box, frame)
+    assert_same(loaded.render_rays(*rays)[:3], grid.render_rays(*rays)[:3])
+
+
 def test_alpha_and_depth_are_the_grids_alone(put):
     rays = [*map(put, SURROUNDED.rays())]
     found, bare = (case.grid(put).render_rays(*rays) for case in (SURROUNDED, BARE))
