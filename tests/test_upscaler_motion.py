@@ -207,6 +207,8 @@ def test_pytorch_tensors_and_cameras(torch, device):
     [
         ({"depth": np.ones((WIDTH, HEIGHT), np.float32)}, r"H=23, W=37 \(from camera\)"),
         ({"previous_camera": np.eye(4)}, "previous_camera must be a Camera"),
+        ({"camera": replace(NOW, distortion=lk.Distortion(fisheye=True))}, "no distortion"),
+        ({"previous_camera": replace(NOW, distortion=lk.Distortion(0.1))}, "no distortion"),
         ({"jitter": (np.nan, 0)}, "jitter must be finite"),
         ({"kind": "linear"}, "kind must be one of"),
         ({"near": 1, "far": 2}, "go with kind='buffer'"),

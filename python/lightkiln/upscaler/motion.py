@@ -47,7 +47,7 @@ def motion_from_depth(
 
     depth: float16 or float32 [H, W], drawn with `camera.jittered(jitter)`. Or the whole result of
         `spheres.render` or `grid.render`, whose depth is a distance times alpha.
-    camera, previous_camera: without jitter. The previous one may have another size.
+    camera, previous_camera: without jitter or distortion. The previous one may have another size.
     kind: "z" (the default) is along the camera's axis, and "distance" along the ray; values that
         are not positive and finite are the sky. "buffer" runs from 0 at `near` to 1 at `far`, or
         the other way with `reversed_depth`; `far` may be infinite, and its value is the sky.
@@ -60,6 +60,11 @@ def motion_from_depth(
     for argument, value in (("camera", camera), ("previous_camera", previous_camera)):
         if not isinstance(value, Camera):
             raise TypeError(f"{name}: {argument} must be a Camera, got {type(value)}")
+        if value.distortion is not None:
+            raise ValueError(
+                f"{name}: {argument} must have no distortion; draw the frames with its "
+                "lightkiln.undistortion.pinhole"
+            )
     if isinstance(depth, tuple) and hasattr(depth, "depth") and hasattr(depth, "alpha"):
         if kind not in (None, "distance"):
             raise ValueError(f"{name}: a rendering's depth is a distance, got kind={kind!r}")
