@@ -52,3 +52,7 @@ def test_a_view_with_no_distortion_is_untouched():
     flat = undistorted(scene)
     assert (flat.cameras, flat.masks, flat.near) == ((PLAIN,), (None,), 2)
     assert flat.images[0] is scene.images[0]
+
+
+def test_a_scene_may_have_no_views():
+    assert len(undistorted(lk.Scene([PLAIN], [rays_of(PLAIN)]).test)) == 0

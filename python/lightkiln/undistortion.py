@@ -17,9 +17,8 @@ from lightkiln.scene import Scene
 _WIDEST = math.tan(math.radians(65))  # from the axis; a pinhole's image grows without bound
 _MOST_GROWTH = 2  # of a side
 _PROBES = 65  # along each side of an image, to find how far it reaches
-_Lens = tuple[
-    float, float, float, float, int, int, bool, Distortion | None
-]  # a camera but its pose
+# A camera but for its pose.
+_Lens = tuple[float, float, float, float, int, int, bool, Distortion | None]
 _Mask = NDArray[np.bool_]
 
 
@@ -46,8 +45,8 @@ def pinhole(camera: Camera) -> Camera:
 
 def undistorted(scene: Scene) -> Scene:
     """The scene through each camera's `pinhole`. Masks leave out what the lens did not see."""
-    views = zip(scene.cameras, scene.images, scene.masks, strict=True)
-    cameras, images, masks = zip(*(_undistorted(*view) for view in views), strict=True)
+    views = list(map(_undistorted, scene.cameras, scene.images, scene.masks))
+    cameras, images, masks = zip(*views, strict=True) if views else ((), (), ())
     return Scene(
         cameras,
         images,
