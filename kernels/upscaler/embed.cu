@@ -17,6 +17,7 @@
 namespace {
 
 using namespace lk::features;
+using lk::to_codes;
 
 constexpr int WARPS = 8, THREADS = WARPS * lk::WARP;
 constexpr int WARP_WIDTH = 16, WARP_HEIGHT = 4, TILE_WIDTH = 32, TILE_HEIGHT = 16;
@@ -64,10 +65,8 @@ __device__ void load_embedding(embedding &to, const lk_embed_args &args) {
     for (int pair = 0; pair < PAIRS; pair++) {
         const int row = lane % 4 * LK_SLOTS + lk_slot_of(2 * pair);
         const uint8_t *weight = &args.weights[row * LK_TOKEN_CHANNELS + channel];
-        const auto codes =
-            static_cast<uint16_t>(__ldg(weight) | __ldg(weight + LK_TOKEN_CHANNELS) << 8);
         to.layer.blocks[pair / 2][block][pair % 2][lane] =
-            lk::as_bits(__nv_cvt_fp8x2_to_halfraw2(codes, __NV_E4M3));
+            lk::from_codes(__ldg(weight) | __ldg(weight + LK_TOKEN_CHANNELS) << 8);
     }
     if (lane < LK_TOKEN_POSITIONS) {
         const uint16_t *pair = &args.bias[lane * LANE_CHANNELS + 2 * block];

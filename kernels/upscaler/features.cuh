@@ -2,10 +2,8 @@
 #ifndef LK_UPSCALER_FEATURES_CUH
 #define LK_UPSCALER_FEATURES_CUH
 
-#include <cuda_fp8.h>
-
-#include "core/tensor_core.cuh"
 #include "upscaler/interior.cuh"
+#include "upscaler/ptx.cuh"
 
 namespace lk::features {
 
@@ -31,10 +29,6 @@ __device__ __forceinline__ uint32_t dither_modest(float low, float high, uint32_
     const half2 both = __hmax2(__floats2half2_rn(low, high), as_half2(0));
     const half2 cut = as_half2((as_bits(both) + offsets) & 0x7f807f80u);
     return as_bits(__hsub2_rn(__hadd2_rn(cut, __float2half2_rn(2.0f)), __float2half2_rn(2.0f)));
-}
-
-__device__ __forceinline__ uint32_t to_codes(half2 pair) {
-    return __nv_cvt_halfraw2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
 }
 
 /* Outputs are aligned to whole vectors only in the packed build. */

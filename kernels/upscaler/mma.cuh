@@ -46,17 +46,17 @@ template <int INPUTS, int OUTPUTS> struct alignas(16) dense {
     /* As `multiply`, where two e4m3 codes take the place of each weight and each input. */
     __device__ __forceinline__ void add_products_of_codes(uint32_t (&sums)[16],
                                                           const uint32_t *four, int step) const {
-        group_product_of_codes(sums, four, operand(step));
+        wgmma::codes_from_registers(sums, four, operand(step));
     }
 #endif
 
-    /* The products of inputs 16 step to 16 step + 15 are added to `sums`. Unless
-       ADD those are zero, and Hopper does not read them. */
+    /* The products of inputs 16 step to 16 step + 15 are added to `sums`. Without ADD, those must
+       be zero, and Hopper does not read them. */
     template <bool ADD, typename Sum, int SUMS>
     __device__ __forceinline__ void multiply(Sum (&sums)[SUMS], const uint32_t *four,
                                              int step) const {
 #if LK_HAS_WGMMA
-        group_product<ADD>(sums, four, operand(step));
+        wgmma::from_registers<false, ADD>(sums, four, operand(step));
 #else
         constexpr int OF_BLOCK = std::is_same_v<Sum, float> ? 4 : 2;
 #pragma unroll

@@ -11,12 +11,12 @@
    memory for that, and read the weights through L1. Only Hopper multiplies the tokens as FP8.
 
    Spills are allowed: one build for sm_90a needs six words more than its registers. */
-#include <cuda_fp8.h>
-
 #include "upscaler/mma.cuh"
 #include "upscaler/resampling.h"
 
 namespace {
+
+using lk::from_codes;
 
 constexpr int SIDE = 16, BORDERED = SIDE + 2, ROWS = SIDE / lk::GROUP_WARPS;
 constexpr int HOPPER_GROUPS = 3, GROUPS = LK_HAS_WGMMA ? HOPPER_GROUPS : 1;
@@ -46,10 +46,6 @@ __device__ __forceinline__ uint4 sum_of(uint4 a, uint4 b) {
     return {sum_of(a.x, b.x), sum_of(a.y, b.y), sum_of(a.z, b.z), sum_of(a.w, b.w)};
 }
 
-__device__ __forceinline__ uint32_t from_codes(uint32_t two) {
-    return lk::as_bits(__nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(two), __NV_E4M3));
-}
-
 /* Eight channels of a pixel. */
 template <lk_block_source SOURCE, int VECTORS>
 __device__ __forceinline__ uint4 read_input(const lk_block_args &args, int x, int y, int vector) {
@@ -74,11 +70,7 @@ copy_as_codes(block<LK_TOKEN_CHANNELS / 2> &to, const block<LK_TOKEN_CHANNELS> &
     constexpr int OF_STEP = sizeof to.wide.blocks[0] / sizeof(uint4),
                   VECTORS = sizeof to.wide.blocks / sizeof(uint4);
     const auto codes = [](uint32_t first, uint32_t second) {
-        const auto two = [](uint32_t pair) {
-            return uint32_t{
-                __nv_cvt_halfraw2_to_fp8x2(lk::as_half2(pair), __NV_SATFINITE, __NV_E4M3)};
-        };
-        return two(first) | two(second) << 16;
+        return lk::to_codes(lk::as_half2(first)) | lk::to_codes(lk::as_half2(second)) << 16;
     };
     lk::start_copying(to.wide.bias, from.wide.bias);
     lk::start_copying(to.narrow, &from.narrow);

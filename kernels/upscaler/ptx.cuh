@@ -2,6 +2,8 @@
 #ifndef LK_UPSCALER_PTX_CUH
 #define LK_UPSCALER_PTX_CUH
 
+#include <cuda_fp8.h>
+
 #include "core/tensor_core.cuh"
 
 namespace lk {
@@ -53,6 +55,15 @@ __device__ __forceinline__ half2 limited(half2 pair, float limit) {
 #endif
 }
 
+/* Between two float16 values and their e4m3 codes, which are a word's low half. */
+__device__ __forceinline__ uint32_t to_codes(half2 pair) {
+    return __nv_cvt_halfraw2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3);
+}
+
+__device__ __forceinline__ uint32_t from_codes(uint32_t two) {
+    return as_bits(__nv_cvt_fp8x2_to_halfraw2(static_cast<uint16_t>(two), __NV_E4M3));
+}
+
 /* A word of shared memory. Given a pointer, the compiler would work out its address anew. */
 __device__ __forceinline__ uint32_t load_word(uint32_t address) {
     uint32_t word;
@@ -78,8 +89,7 @@ __device__ __forceinline__ void load_fragment(uint32_t *four, uint32_t channels)
                  : "memory");
 }
 
-/* Eight channels of 32 pixels, of which lane 4g + t has two for pixels g, g + 8, g + 16 and g + 24.
- */
+/* Eight channels of 32 pixels. Lane 4g + t has two, for pixels g, g + 8, g + 16 and g + 24. */
 __device__ __forceinline__ void store_vectors(uint4 *pixels, const uint32_t (&four)[4]) {
 #if LK_HAS_WGMMA
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
@@ -95,43 +105,59 @@ __device__ __forceinline__ void store_vectors(uint4 *pixels, const uint32_t (&fo
 }
 
 #if LK_HAS_WGMMA
-/* Starts d[64 x 24] = a[64 x 16] b in float16, or with ADD d += a b. */
-template <bool ADD>
-__device__ __forceinline__ void group_product(uint32_t (&d)[6], const uint32_t *a, uint64_t b) {
+namespace wgmma {
+
+/* More shapes of core/wgmma.cuh's product: d[64 x 24] in float16. */
+template <bool Transposed, bool Add>
+__device__ __forceinline__ void from_registers(uint32_t (&d)[6], const uint32_t *a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n24k16.f16.f16.f16 "
-                 "{%0, %1, %2, %3, %4, %5}, {%6, %7, %8, %9}, %10, %11, 1, 1, 0;"
+                 "{%0, %1, %2, %3, %4, %5}, {%6, %7, %8, %9}, %10, %12, 1, 1, %11;"
                  : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{ADD}));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}),
+                   "n"(int{Add}));
 }
 
-/* The same for 32, 48 and 64 columns. */
-template <bool ADD>
-__device__ __forceinline__ void group_product(uint32_t (&d)[8], const uint32_t *a, uint64_t b) {
+/* The same for 32 and 48 columns. */
+template <bool Transposed, bool Add>
+__device__ __forceinline__ void from_registers(uint32_t (&d)[8], const uint32_t *a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f16.f16.f16 "
-                 "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, %13, 1, 1, 0;"
+                 "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, %14, 1, 1, %13;"
                  : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]),
                    "+r"(d[6]), "+r"(d[7])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{ADD}));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}),
+                   "n"(int{Add}));
 }
 
-template <bool ADD>
-__device__ __forceinline__ void group_product(uint32_t (&d)[12], const uint32_t *a, uint64_t b) {
+template <bool Transposed, bool Add>
+__device__ __forceinline__ void from_registers(uint32_t (&d)[12], const uint32_t *a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n48k16.f16.f16.f16 "
                  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, "
-                 "%16, %17, 1, 1, 0;"
+                 "%16, %18, 1, 1, %17;"
                  : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]), "+r"(d[4]), "+r"(d[5]),
                    "+r"(d[6]), "+r"(d[7]), "+r"(d[8]), "+r"(d[9]), "+r"(d[10]), "+r"(d[11])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{ADD}));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}),
+                   "n"(int{Add}));
 }
 
-template <bool ADD>
-__device__ __forceinline__ void group_product(uint32_t (&d)[16], const uint32_t *a, uint64_t b) {
-    wgmma::from_registers<false, ADD>(d, a, b);
+/* The same for 64 columns in float32. */
+template <bool Transposed, bool Add>
+__device__ __forceinline__ void from_registers(float (&d)[32], const uint32_t *a, uint64_t b) {
+    asm volatile(
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, "
+        "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, "
+        "%33, %34, %35}, %36, %38, 1, 1, %37;"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]),
+          "+f"(d[7]), "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]),
+          "+f"(d[14]), "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]),
+          "+f"(d[21]), "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]),
+          "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}), "n"(int{Add}));
 }
 
-/* Starts d[64 x 64] += a[64 x 32] b, where two e4m3 codes take the place of each float16 input. */
-__device__ __forceinline__ void group_product_of_codes(uint32_t (&d)[16], const uint32_t *a,
-                                                       uint64_t b) {
+/* d[64 x 64] += a[64 x 32] b, where two e4m3 codes take the place of each float16 input. */
+__device__ __forceinline__ void codes_from_registers(uint32_t (&d)[16], const uint32_t *a,
+                                                     uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.f16.e4m3.e4m3 "
                  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
                  "{%16, %17, %18, %19}, %20, 1, 1, 1;"
@@ -141,21 +167,7 @@ __device__ __forceinline__ void group_product_of_codes(uint32_t (&d)[16], const 
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
-/* As the others, for 64 columns in float32. */
-template <bool ADD>
-__device__ __forceinline__ void group_product(float (&d)[32], const uint32_t *a, uint64_t b) {
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-                 "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, "
-                 "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, {%32, "
-                 "%33, %34, %35}, %36, %37, 1, 1, 0;"
-                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]),
-                   "+f"(d[6]), "+f"(d[7]), "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]),
-                   "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]), "+f"(d[16]), "+f"(d[17]),
-                   "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
-                   "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]),
-                   "+f"(d[30]), "+f"(d[31])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{ADD}));
-}
+} // namespace wgmma
 #endif
 
 } // namespace lk
