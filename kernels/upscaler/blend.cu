@@ -221,8 +221,8 @@ __device__ __forceinline__ blended blend(const workbench &shared, const line &co
     lk_texel history, output;
 #pragma unroll
     for (int c = 0; c < 3; c++) {
-        lk_mix(past.v[c] + corrections.v[c], lk_fma(0.25f, details.v[c], sample.v[c]), sample.v[c],
-               shares, inverse_exposure, LDR, &history.v[c], &output.v[c]);
+        lk_mix_color(past.v[c] + corrections.v[c], lk_fma(0.25f, details.v[c], sample.v[c]),
+                     sample.v[c], shares, inverse_exposure, LDR, &history.v[c], &output.v[c]);
     }
     const half2 range = as_half2(shared.alpha_ranges[slot]);
     const float alpha =

@@ -74,9 +74,9 @@ LK_INLINE lk_shares lk_shares_of(const float *z, float weight) {
 }
 
 /* One colour of the new history and of the output. Whatever it is given, both are finite. */
-LK_INLINE void lk_mix(float corrected, float spatial, float own, lk_shares shares,
-                      float inverse_exposure, bool ldr, float *history, float *output) {
-    const float brightest = 2.3454857f / LK_HISTORY_GAIN;
+LK_INLINE void lk_mix_color(float corrected, float spatial, float own, lk_shares shares,
+                            float inverse_exposure, bool ldr, float *history, float *output) {
+    const float brightest = LK_BRIGHTEST_COMPRESSED / LK_HISTORY_GAIN;
     const float unit =
         lk_clamp(lk_lerp(corrected, spatial, shares.spatial), 0.0f, 1.0f); /* free on a GPU */
     const float prior = ldr ? unit : -lk_larger(-unit, -brightest);

@@ -160,8 +160,9 @@ LK_INLINE void lk_blend(const float *around, const float *z, float inverse_expos
                 -0.125f * z[LK_TO_SHARPEN + axis] * lk_softening(around[LK_AT_MOTION + axis]);
             corrected = lk_fma(strength, lk_fma(-2.0f, past, sides[0] + sides[4]), corrected);
         }
-        lk_mix(corrected, lk_interpolate(&around[LK_AT_SAMPLES + c], z), own, shares,
-               inverse_exposure, ldr, &blended[LK_NEW_HISTORY + c], &blended[LK_NEW_OUTPUT + c]);
+        lk_mix_color(corrected, lk_interpolate(&around[LK_AT_SAMPLES + c], z), own, shares,
+                     inverse_exposure, ldr, &blended[LK_NEW_HISTORY + c],
+                     &blended[LK_NEW_OUTPUT + c]);
     }
     blended[LK_NEW_HISTORY + 3] = blended[LK_NEW_OUTPUT + 3] = lk_blend_alpha(around, z, shares);
     blended[LK_NEW_WEIGHT] = shares.new_weight;

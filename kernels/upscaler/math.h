@@ -1,6 +1,5 @@
 /* A position's features, in three steps: lk_locate finds where to read, lk_gather reads, and
-   lk_finish applies the curves. Only the last is free of scattered reads, so a CPU vectorises it.
- */
+   lk_finish applies the curves. Only the last has no scattered reads, so a CPU vectorises it. */
 #ifndef LK_UPSCALER_MATH_H
 #define LK_UPSCALER_MATH_H
 
@@ -9,8 +8,10 @@
 
 #define LK_COMPRESS_PER_OCTAVE 0.10837080f /* 0.36 log10(2) */
 #define LK_HISTORY_GAIN 2.45f
+#define LK_OCTAVES_PER_UNIT (LK_HISTORY_GAIN / LK_COMPRESS_PER_OCTAVE) /* of the history */
 #define LK_TOKEN_LIMIT 6.2831853f
 #define LK_BRIGHTEST 32752.0f
+#define LK_BRIGHTEST_COMPRESSED 2.3454857f
 
 /* Render pixels: off any screen, and within float16 at a ratio of 3. */
 #define LK_FARTHEST_MOTION 20000.0f
@@ -165,8 +166,7 @@ LK_INLINE lk_taps lk_history_taps(const lk_frame_inputs *inputs, const lk_moment
     const lk_frame_axis *axis = &inputs->axes[i];
     const float motion = lk_history_motion(at, k, i), within = lk_history_start(now, k, i);
     const int pixel = at->pixel[i];
-    /* Each edge is measured from itself, so that a position exactly on it is inside at any scale.
-     */
+    /* Each edge is measured from itself, so that a position right on it is inside at any scale. */
     const float from_start = (float)pixel + within, from_end = (float)(pixel - axis->size) + within;
     *inside &= (from_start * axis->scale >= -motion) & (from_end * axis->scale <= -motion);
     int base;
@@ -249,7 +249,7 @@ LK_INLINE float lk_compress(float value) {
 /* 1 + 100 expand(2.45 history) */
 LK_INLINE float lk_history_power(float history) {
     return lk_exp2(lk_clamp_keeping_nan(history, LK_LEAST_HISTORY, LK_MOST_HISTORY) *
-                   (LK_HISTORY_GAIN / LK_COMPRESS_PER_OCTAVE));
+                   LK_OCTAVES_PER_UNIT);
 }
 
 /* Expands a history value, exposes it anew and compresses it. The factors of 100 cancel, and so do
@@ -276,7 +276,7 @@ LK_INLINE float lk_history_slope(float history, float exposure_ratio, bool ldr) 
    constants, and the latter may be set if the exposures' ratio is 1. */
 LK_INLINE void lk_finish(const float *gathered, const lk_moment *now, float change_gain, bool ldr,
                          bool steady, float *features) {
-    const float brightest = ldr ? 32752.0f : 2.3454857f; /* compress(32752) */
+    const float brightest = ldr ? LK_BRIGHTEST : LK_BRIGHTEST_COMPRESSED;
     LK_UNROLL
     for (int c = 0; c < 3; c++) {
         const float exposed = gathered[LK_AT_COLOR + c] * (ldr ? 1.0f : now->exposure);

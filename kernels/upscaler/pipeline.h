@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     float jitter[2], previous_jitter[2];
     float exposure, inverse_ratio; /* the latter is the last frame's exposure over this one's */
-    int32_t frame, next_frame;     /* since the last reset */
+    int32_t frame, next_frame;     /* since the last reset: 0, then 1 to 8 over and over */
     uint8_t reset;
 } lk_clock;
 
@@ -112,7 +112,7 @@ LK_API int lk_upscaler_layers_size(void);
 LK_API size_t lk_upscaler_workspace_bytes(const int *size, const int *output_size, int device);
 LK_API lk_status lk_upscale(lk_upscale_args args, void *workspace, lk_target target);
 
-/* The stages. `layers` points at the filter's by the time they run. */
+/* The stages. By the time blend runs, `layers` points at the filter's. */
 LK_DECLARE_KERNEL(lk_upscaler_prepare, lk_upscale_args);
 LK_DECLARE_KERNEL(lk_upscaler_block, lk_block_args);
 LK_DECLARE_KERNEL(lk_upscaler_warp, lk_upscale_args);

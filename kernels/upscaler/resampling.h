@@ -1,11 +1,9 @@
-/* Formulas of the upscaler's prepare and warp, for both devices. */
+/* Formulas of the upscaler's prepare and warp, and those that its later stages share. */
 #ifndef LK_UPSCALER_RESAMPLING_H
 #define LK_UPSCALER_RESAMPLING_H
 
 #include "upscaler/math.h"
 #include "upscaler/pipeline.h"
-
-#define LK_OCTAVES_PER_UNIT (LK_HISTORY_GAIN / LK_COMPRESS_PER_OCTAVE)
 
 /* NaN may stay NaN. */
 LK_INLINE float lk_sigmoid(float value) {

@@ -59,7 +59,7 @@ LK_INLINE lk_uv lk_map_uv(const float mapping[2][3], lk_uv at) {
                     mapping[1][0] * at.u + mapping[1][1] * at.v + mapping[1][2]);
 }
 
-LK_INLINE lk_grid_place lk_locate(float u, float v) {
+LK_INLINE lk_grid_place lk_place_in_grid(float u, float v) {
     const float limit = 4e6f; /* of lk_floor */
     lk_grid_place place;
     place.column = lk_floor(lk_clamp(u, -limit, limit), &place.u);
@@ -85,7 +85,7 @@ LK_INLINE lk_vec3 lk_cell_fractions(uint32_t seed, int32_t column, int32_t row) 
 
 /* Three smooth noises in [0, 1). */
 LK_INLINE lk_vec3 lk_value_noise(uint32_t seed, float u, float v) {
-    const lk_grid_place p = lk_locate(u, v);
+    const lk_grid_place p = lk_place_in_grid(u, v);
     const float right = p.u * p.u * (3.0f - 2.0f * p.u), down = p.v * p.v * (3.0f - 2.0f * p.v);
     return lk_between(lk_between(lk_cell_fractions(seed, p.column, p.row),
                                  lk_cell_fractions(seed, p.column + 1, p.row), right),
@@ -127,7 +127,7 @@ LK_INLINE float lk_stroke_distance(uint32_t digits, float u, float v, float half
 
 /* Rows of made-up letters, one cell wide and two tall, of a stem, a bar, a bowl and a stroke. */
 LK_INLINE lk_mark lk_glyph_mark(uint32_t seed, lk_uv at) {
-    const lk_grid_place p = lk_locate(at.u, 0.5f * at.v);
+    const lk_grid_place p = lk_place_in_grid(at.u, 0.5f * at.v);
     const uint32_t bits = lk_cell_bits(seed, p.column, p.row);
     const bool tall = bits & 1u;
     const float half_height = tall ? 0.62f : 0.4f; /* both stand on one baseline */
@@ -156,9 +156,9 @@ LK_INLINE lk_mark lk_pattern_mark(int32_t kind, uint32_t seed, lk_uv at) {
         stripe_scale = wedges ? 1.0f : lk_radius(at.u, at.v) * lk_inverse(spokes_per_radian);
         at.v = lk_rough_angle(at.v, at.u) * spokes_per_radian;
     } else if (kind == LK_PATTERN_BRICKS) {
-        at.u = 0.5f * (at.u + (float)(lk_locate(0.0f, at.v).row & 1));
+        at.u = 0.5f * (at.u + (float)(lk_place_in_grid(0.0f, at.v).row & 1));
     }
-    const lk_grid_place p = lk_locate(at.u, at.v);
+    const lk_grid_place p = lk_place_in_grid(at.u, at.v);
     const float to_side = 0.5f - fabsf(p.u - 0.5f), to_top = 0.5f - fabsf(p.v - 0.5f);
     lk_mark mark = {1e3f, lk_cell_bits(seed, p.column, p.row)};
     if (kind == LK_PATTERN_STRIPES || kind == LK_PATTERN_RINGS || kind == LK_PATTERN_SPOKES) {
@@ -194,7 +194,7 @@ LK_INLINE lk_mark lk_pattern_mark(int32_t kind, uint32_t seed, lk_uv at) {
 /* How much ink covers a place, and where its cell's paper lies between the two colours. */
 LK_INLINE float lk_pattern_ink(const lk_scene_pattern *pattern, lk_uv surface, float *shade) {
     lk_uv at = lk_map_uv(pattern->mapping, surface);
-    const float phase = 2.0f * lk_locate(at.u * pattern->ripple_rate, 0.0f).u - 1.0f;
+    const float phase = 2.0f * lk_place_in_grid(at.u * pattern->ripple_rate, 0.0f).u - 1.0f;
     at.v += pattern->ripple * 4.0f * phase * (1.0f - fabsf(phase));
     const lk_mark mark = lk_pattern_mark(pattern->kind, pattern->seed, at);
     *shade = lk_byte_fractions(mark.cell).x;
@@ -216,7 +216,7 @@ LK_INLINE lk_vec3 lk_tile_bilinear(const uint32_t *tile, int level, lk_uv at) {
     const int side = LK_TILE_SIDE >> level;
     const uint32_t *texels = tile + (LK_TILE_SIDE * LK_TILE_SIDE - side * side) / 3 * 4;
     const float scale = (float)side * (1.0f / LK_TILE_SIDE);
-    const lk_grid_place p = lk_locate(at.u * scale - 0.5f, at.v * scale - 0.5f);
+    const lk_grid_place p = lk_place_in_grid(at.u * scale - 0.5f, at.v * scale - 0.5f);
     return lk_between(lk_between(lk_tile_texel(texels, side, p.column, p.row),
                                  lk_tile_texel(texels, side, p.column + 1, p.row), p.u),
                       lk_between(lk_tile_texel(texels, side, p.column, p.row + 1),
@@ -231,7 +231,7 @@ LK_INLINE lk_vec3 lk_object_texel(const lk_trace_args *args, const lk_scene_obje
     const float (*mapping)[3] = object->tile_mapping;
     const lk_uv at = lk_map_uv(mapping, surface);
     if (object->filter == LK_FILTER_NEAREST) {
-        const lk_grid_place p = lk_locate(at.u, at.v);
+        const lk_grid_place p = lk_place_in_grid(at.u, at.v);
         return lk_tile_texel(tile, LK_TILE_SIDE, p.column, p.row);
     }
     const float density = fabsf(mapping[0][0] * mapping[1][1] - mapping[0][1] * mapping[1][0]);

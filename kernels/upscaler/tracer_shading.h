@@ -19,8 +19,8 @@ typedef struct {
 } lk_surface;
 
 /* The area that an output pixel covers around a hit, in surface coordinates. */
-LK_INLINE float lk_footprint(const lk_trace_args *args, const lk_scene_view *view, int index,
-                             lk_vec3 ray, lk_vec3 normal, float distance) {
+LK_INLINE float lk_pixel_area(const lk_trace_args *args, const lk_scene_view *view, int index,
+                              lk_vec3 ray, lk_vec3 normal, float distance) {
     const lk_scene_pose *pose = &view->poses[index];
     const lk_vec3 extent = view->objects[index].extent;
     const float slant = lk_inverse(lk_larger(-lk_dot(normal, ray), 1e-4f));
@@ -51,7 +51,7 @@ LK_INLINE lk_surface lk_surface_at(const lk_trace_args *args, const lk_scene_vie
     surface.albedo = lk_between(lk_between(object->paper, object->tint, shade), object->ink, ink);
     surface.emitted = lk_scaled(ink * pose->glow, object->emission);
     if (object->filter != LK_FILTER_NONE) {
-        const float footprint = lk_footprint(args, view, index, ray, surface.normal, hit.distance);
+        const float footprint = lk_pixel_area(args, view, index, ray, surface.normal, hit.distance);
         const lk_vec3 texel = lk_object_texel(args, object, surface.uv, footprint);
         const lk_vec3 factor = lk_add_scaled(lk_product(object->tile_gain, texel),
                                              object->tile_floor, lk_vec(1.0f, 1.0f, 1.0f));

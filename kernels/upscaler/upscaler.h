@@ -48,8 +48,7 @@ typedef struct {
     float change_scale, change_gain;
     bool reversed_depth, ldr;
 
-    /* For a GPU's packed build: the frame is read as the upscaler prepares it, with this exposure.
-     */
+    /* For a GPU's packed build: if set, the frame is prepared as it is read, with this exposure. */
     const float *raw_exposure;
 
     /* Set by lk_prepare_inputs: depth is float32 and the rest float16, in rows of aligned pixels
