@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from lightkiln.upscaler import Convention, FrameFolder, load_sequence, save_sequence
 from lightkiln.upscaler.manifest import fields_for
+from lightkiln.upscaler.sequence import PLANES
 from panning import as_rendered, declare, panning, refill
 
 FRAMES = panning(3)
-PLANES = "color", "depth", "motion", "truth"
 BYTES = (FRAMES.color.clip(0, 1) * 255).astype(np.uint8)
 
 

@@ -11,8 +11,7 @@ from lightkiln.upscaler.scenes.animation import Clock
 from lightkiln.upscaler.scenes.dice import stream
 from lightkiln.upscaler.scenes.scene import draw_scene
 from lightkiln.upscaler.scenes.tables import TILE_SIDE, Pattern, Shape
-
-PLANES = ("color", "depth", "motion", "truth")
+from lightkiln.upscaler.sequence import PLANES
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +74,8 @@ def test_motion_is_where_the_object_was(atlas, device, seed):
         rays = np.pad(at / scene.stages[frame]["focal"], [(0, 0), (0, 1)], constant_values=1)
         points = rays * clip.depth[frame, :side, side:].reshape(-1, 1)
         back = np.linalg.inv(before["to_local"].astype(float)) @ now["to_local"]
-        earlier = (points - now["center"][:, None]) @ back.swapaxes(1, 2) + before["center"][
-            :, None
-        ]
+        offsets = (points - now["center"][:, None]) @ back.swapaxes(1, 2)
+        earlier = before["center"][:, None] + offsets
         expected = scene.stages[frame - 1]["focal"] * earlier[..., :2] / earlier[..., 2:] - at
         motion = clip.motion[frame, :side, side:].reshape(-1, 2)
         errors = np.abs(expected - motion).max(axis=-1).min(axis=0)
@@ -215,6 +213,7 @@ def test_indices_in_tables_are_clamped(atlas, device):
         ({"seed": 1.5}, TypeError, "seed must be an integer"),
         ({"render_size": (0, 8)}, ValueError, "render_size must be"),
         ({"output_size": (7, 8)}, ValueError, "output_size must be 1 to 3 times"),
+        ({"output_size": (27, 16)}, ValueError, "output_size must be 1 to 3 times"),
         ({"output_size": (32, 32)}, ValueError, "output_size must be 1 to 3 times"),
         ({"frames": 0}, ValueError, "frames must be"),
         ({"samples": 0}, ValueError, "samples must be"),

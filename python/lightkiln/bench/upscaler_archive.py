@@ -14,14 +14,12 @@ from numpy.typing import NDArray
 
 from lightkiln.files import replacing
 from lightkiln.tensors import to_numpy
-from lightkiln.upscaler.sequence import Sequence
-
-_PLANES = ("color", "depth", "motion", "truth")
+from lightkiln.upscaler.sequence import PLANES, Sequence
 
 
 def save_sequence(path: Path, sequence: Sequence) -> None:
     entries = {field.name: getattr(sequence, field.name) for field in fields(sequence)}
-    entries |= {name: _shuffled(to_numpy(entries[name])) for name in _PLANES}
+    entries |= {name: _shuffled(to_numpy(entries[name])) for name in PLANES}
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **entries)
 
@@ -29,7 +27,7 @@ def save_sequence(path: Path, sequence: Sequence) -> None:
 def load_sequence(path: Path) -> Sequence:
     with np.load(path) as archive:
         entries = {name: entry if entry.ndim else entry.item() for name, entry in archive.items()}
-    entries |= {name: _restored(entries[name]) for name in _PLANES}
+    entries |= {name: _restored(entries[name]) for name in PLANES}
     return Sequence(**entries)
 
 

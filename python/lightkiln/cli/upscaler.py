@@ -22,8 +22,10 @@ from lightkiln.images import write_image
 from lightkiln.metrics import psnr
 from lightkiln.upscaler import FrameFolder
 from lightkiln.upscaler.display import tone_map
-from lightkiln.upscaler.listing import PLANES, find_entry
+from lightkiln.upscaler.frame import LARGEST_RATIO
+from lightkiln.upscaler.listing import find_entry
 from lightkiln.upscaler.manifest import NAME, fields_for
+from lightkiln.upscaler.sequence import PLANES
 
 app = typer.Typer(help="Temporal upscaling of rendered frames.")
 app.command()(train)
@@ -142,8 +144,8 @@ def _output_size(frames: FrameFolder, scale: float | None, size: str | None) -> 
         return drawing.parse_size(size) or frames.output_size or (2 * width, 2 * height)
     if size is not None:
         raise ValueError("--scale and --size cannot go together")
-    if not 1 <= scale <= 3:
-        raise ValueError(f"--scale must be from 1 to 3, got {scale:g}")
+    if not 1 <= scale <= LARGEST_RATIO:
+        raise ValueError(f"--scale must be from 1 to {LARGEST_RATIO}, got {scale:g}")
     return round(scale * frames.render_size[0]), round(scale * frames.render_size[1])
 
 

@@ -12,11 +12,11 @@ from lightkiln import previews
 from lightkiln.images import write_image
 from lightkiln.tensors import FLOAT, HALF, to_numpy
 from lightkiln.upscaler.frame import Pair, spelled
-from lightkiln.upscaler.listing import PLANES, find_entry, list_frames
+from lightkiln.upscaler.listing import find_entry, list_frames
 from lightkiln.upscaler.manifest import JITTER_ADVICE, NAME, read_manifest, write_manifest
 from lightkiln.upscaler.motion import convert_motion
 from lightkiln.upscaler.planes import read_plane
-from lightkiln.upscaler.sequence import Sequence
+from lightkiln.upscaler.sequence import PLANES, Sequence
 
 _HALF_MAX = float(np.finfo(HALF).max)
 _FAR_PAST_WHITE = 4  # as are floats from 0 to 255
@@ -53,11 +53,8 @@ class FrameFolder:
         self.reversed_depth = self.manifest.reversed_depth
 
         first = read_plane(self.files["color"][0], "color")
-        self.render_size, self.color_dtype, self._channels = (
-            _size(first),
-            first.dtype,
-            first.shape[2],
-        )
+        self.render_size = _size(first)
+        self.color_dtype, self._channels = first.dtype, first.shape[2]
         self.ldr = bool(self.manifest.ldr) or first.dtype != FLOAT
         if self.ldr and self.manifest.ldr is False:
             raise ValueError(f'cannot read {file}: "ldr" is false, but the colours are integers')
@@ -144,8 +141,8 @@ class FrameFolder:
         wanted = self.output_size if plane == "truth" else self.render_size
         if wanted and _size(pixels) != wanted:
             raise ValueError(
-                f"cannot read {file}: it is {pixels.shape[1]}x{pixels.shape[0]}, and the "
-                f"{'output' if plane == 'truth' else 'render'} size is {wanted[0]}x{wanted[1]}"
+                f"cannot read {file}: it is {spelled(_size(pixels))}, and the "
+                f"{'output' if plane == 'truth' else 'render'} size is {spelled(wanted)}"
             )
         return file, pixels
 

@@ -14,7 +14,7 @@ from lightkiln.tensors import Tensor, device_of, require_tensor
 Pair: TypeAlias = tuple[float, float]
 
 PADDING, SLOTS, CHANNELS, NOISE_FRAMES = 32, 32, 64, 8
-_LARGEST_RATIO = 3
+LARGEST_RATIO = 3
 _LARGEST_OUTPUT = 2**20
 _LARGEST_GAIN = 1000  # keeps the motion change within float16
 
@@ -55,12 +55,16 @@ def render_size(color: Tensor, operation: str) -> tuple[int, int]:
     return (shape[1], shape[0]) if usable else (0, 0)
 
 
-def check_ratio(size: tuple[int, int], output_size: tuple[int, int]) -> None:
+def ratio_fits(size: tuple[int, int], output_size: tuple[int, int]) -> bool:
     """A third may be rounded down, as engines do that."""
     pairs = zip(size, output_size, strict=True)
-    if not all(output // _LARGEST_RATIO <= render <= output for render, output in pairs):
+    return all(output // LARGEST_RATIO <= render <= output for render, output in pairs)
+
+
+def check_ratio(size: tuple[int, int], output_size: tuple[int, int]) -> None:
+    if not ratio_fits(size, output_size):
         raise ValueError(
-            f"the output must be 1 to {_LARGEST_RATIO} times the render size along each axis, "
+            f"the output must be 1 to {LARGEST_RATIO} times the render size along each axis, "
             f"got {spelled(size)} to {spelled(output_size)}"
         )
 

@@ -4,7 +4,8 @@ import math
 import re
 from pathlib import Path
 
-PLANES = ("color", "depth", "motion", "truth")
+from lightkiln.upscaler.sequence import PLANES
+
 _SUFFIXES = (".exr", ".png", ".npy", ".tif", ".tiff")
 _NUMBER = re.compile("(?:(?<![^._])-)?[0-9]+")  # shot_-3 is negative, and shot-3 is not
 

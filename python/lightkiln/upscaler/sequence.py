@@ -11,6 +11,8 @@ from lightkiln.tensors import Tensor
 from lightkiln.upscaler.frame import check_ratio, spelled
 from lightkiln.upscaler.preview import frame_thumbnails
 
+PLANES = ("color", "depth", "motion", "truth")
+
 
 @dataclass(frozen=True)
 class Sequence:
@@ -35,9 +37,7 @@ class Sequence:
         return f"<Sequence{name}: {', '.join([f'{len(self)} frames', sizes, *flags])}>"
 
     def _repr_html_(self) -> str:
-        planes = [
-            previews.sliceable(plane) for plane in (self.color, self.depth, self.motion, self.truth)
-        ]
+        planes = [previews.sliceable(getattr(self, name)) for name in PLANES]
         if not len(self) or any(plane is None for plane in planes):
             return previews.card(self)
         at = len(self) // 2  # the first frame may have no motion
@@ -77,8 +77,7 @@ class Sequence:
             raise ValueError(f"{title}: jitter must be within ±1 render pixel")
 
     def with_planes(self, convert: Callable[[Tensor], Tensor]) -> "Sequence":
-        names = "color", "depth", "motion", "truth"
-        return replace(self, **{name: convert(getattr(self, name)) for name in names})
+        return replace(self, **{name: convert(getattr(self, name)) for name in PLANES})
 
     def __len__(self) -> int:
         return len(self.jitter)

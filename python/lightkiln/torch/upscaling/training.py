@@ -26,7 +26,7 @@ from lightkiln.torch.upscaling.replicas import replicated
 from lightkiln.torch.upscaling.unrolling import Unroller
 from lightkiln.torch.upscaling.windows import Run, generate
 from lightkiln.upscaler.recipe import Recipe
-from lightkiln.upscaler.sequence import Sequence
+from lightkiln.upscaler.sequence import PLANES, Sequence
 from lightkiln.upscaler.weights import Weights
 
 # Weights on a border between two FP8 values flip at any rate, so the embedding stops early and the
@@ -183,8 +183,8 @@ def _update(
 
 def _parts(sequence: Sequence) -> Iterator[np.ndarray]:
     yield from (sequence.jitter, sequence.exposure, sequence.reset)
-    for plane in (sequence.color, sequence.depth, sequence.motion, sequence.truth):
-        yield from map(to_numpy, plane)
+    for plane in PLANES:
+        yield from map(to_numpy, getattr(sequence, plane))
 
 
 def _checksum(arrays: Iterable[np.ndarray]) -> int:

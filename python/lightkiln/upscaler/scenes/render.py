@@ -10,6 +10,7 @@ from lightkiln import _native
 from lightkiln.arguments import image_size, integer
 from lightkiln.devices import device_name, device_number
 from lightkiln.tensors import FLOAT, HALF, Tensor, allocator, device_of, empty, to_numpy, upload
+from lightkiln.upscaler.frame import LARGEST_RATIO, ratio_fits
 from lightkiln.upscaler.jitter import jitter_sequence
 from lightkiln.upscaler.scenes.animation import Clock
 from lightkiln.upscaler.scenes.atlas import Atlas
@@ -17,7 +18,6 @@ from lightkiln.upscaler.scenes.dice import Dice, stream
 from lightkiln.upscaler.scenes.scene import draw_scene
 from lightkiln.upscaler.sequence import Sequence
 
-_LARGEST_RATIO = 3
 _MOST_FRAMES, _MOST_SAMPLES, _MOST_VIEWS = 2**16, 2**16, 16
 _MOST_PIXELS = 2**30  # of a sequence's truth; the kernel counts them, padded, in an int
 _OPEN_PERIOD = 96  # frames, at least, of the animation in a sequence that does not loop
@@ -57,9 +57,9 @@ def render_sequence(
     seed = integer(seed, "seed", 0, 2**64 - 1)
     width, height = render = image_size(render_size, "render_size", 1, _native.MAX_RENDER_SIDE)
     output = image_size(output_size, "output_size", 1, _native.MAX_RENDER_SIDE)
-    if not all(r <= o <= _LARGEST_RATIO * (r + 1) for r, o in zip(render, output, strict=True)):
+    if not ratio_fits(render, output):
         raise ValueError(
-            f"output_size must be 1 to {_LARGEST_RATIO} times render_size {render}, got {output}"
+            f"output_size must be 1 to {LARGEST_RATIO} times render_size {render}, got {output}"
         )
     frames = integer(frames, "frames", 1, min(_MOST_FRAMES, _MOST_PIXELS // math.prod(output)))
     samples = integer(samples, "samples", 1, _MOST_SAMPLES)
