@@ -18,7 +18,6 @@ from lightkiln.bench.upscaler_cases import (
     make_frame,
     placed,
 )
-from lightkiln.devices import CPU_LEVELS
 from lightkiln.reference import upscaler as reference
 from lightkiln.reference.fp8 import dither_to_e4m3, e4m3_values, from_e4m3, to_e4m3
 from lightkiln.reference.upscaler import CHANGE_SLOT, COLOR_SLOTS, HISTORY_SLOTS, STATE_SLOTS
@@ -74,16 +73,8 @@ def test_golden_vectors(embed, shared_data, name, dtype):
     assert failures(accuracy.judge(name, frame | {"exact": True}, found)) == []
 
 
-@pytest.mark.parametrize("level", range(len(CPU_LEVELS)), ids=CPU_LEVELS)
-def test_every_instruction_set_matches_reference(level):
-    current, best, threads = _native.cpu_state()
-    if level > best:
-        pytest.skip(f"this CPU lacks {CPU_LEVELS[level]}")
-    _native.configure_cpu(level, threads)
-    try:
-        assert failures(accuracy.deviations("cpu")) == []
-    finally:
-        _native.configure_cpu(current, threads)
+def test_every_instruction_set_matches_reference(every_instruction_set):
+    assert failures(accuracy.deviations("cpu")) == []
 
 
 @pytest.mark.parametrize("exact", [False, True], ids=["fast", "exact"])

@@ -7,9 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from deviations import failures
 from lightkiln import upscaler
 from lightkiln.bench import upscaler_accuracy as accuracy
-from lightkiln.bench.upscaler_cases import (
-    make_frame,
-)
+from lightkiln.bench.upscaler_cases import make_frame
 from lightkiln.tensors import to_numpy
 
 

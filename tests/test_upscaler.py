@@ -115,10 +115,8 @@ def test_history_moves_by_one_render_pixel(play, ratio):
     first, second = np.zeros((2, 3, 4, 3), np.float16)
     first[1, 1], second[:, 0] = 0.5, 0.75
     rest = {"depth": np.ones((3, 4), np.float32), "motion": np.full((3, 4, 2), (-1, 0), np.float16)}
-    frames, sizes = (
-        [{"color": first} | rest, {"color": second} | rest],
-        ((4, 3), (4 * ratio, 3 * ratio)),
-    )
+    frames = [{"color": first} | rest, {"color": second} | rest]
+    sizes = (4, 3), (4 * ratio, 3 * ratio)
     expected = np.array([[0.75, 0, 0, 0], [0.75, 0, 0.25, 0], [0.75, 0, 0, 0]])  # column 0 is new
     found = play(frames, sizes, ldr=True, weights=Weights(tensors))[1, ..., 0]
     assert_allclose(found, expected.repeat(ratio, 0).repeat(ratio, 1), atol=1e-3)

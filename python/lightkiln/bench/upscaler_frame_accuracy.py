@@ -53,9 +53,8 @@ class Case:
         frames = []
         for t, exposure in enumerate(_EXPOSURES):
             patch = (x + t) // 7 % 4, y // 5 % 4
-            wave = np.sin(np.dstack([x + 0.7 * t, y]) @ waves) + random.normal(
-                0, 0.3, (*x.shape, 1)
-            )
+            noise = random.normal(0, 0.3, (*x.shape, 1))
+            wave = np.sin(np.dstack([x + 0.7 * t, y]) @ waves) + noise
             color = np.exp(wave + random.normal(-1.5, 0.7, (4, 4, 1))[patch])
             color[..., :3] /= 1 if self.ldr else math.sqrt(exposure)
             speeds = random.choice([0, 0.1, 0.5, 2], (4, 4, 1))

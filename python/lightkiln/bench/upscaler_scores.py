@@ -54,10 +54,8 @@ def score(sequence: Sequence, method: Method, *, flip: bool = True) -> Scores:
             f"score: sequence must have {SCORED_FRAMES.start + 2} frames or more, "
             f"got {len(sequence)}"
         )
-    sequence, flip = (
-        sequence.with_planes(to_numpy),
-        flip and find_spec("flip_evaluator") is not None,
-    )
+    sequence = sequence.with_planes(to_numpy)
+    flip = flip and find_spec("flip_evaluator") is not None
     errors, changes, flips, last_error = [], [], [], None
     for t in range(min(len(sequence), SCORED_FRAMES.stop)):
         (x, y), exposure = sequence.jitter[t].tolist(), float(sequence.exposure[t])

@@ -34,9 +34,7 @@ class Tuning:
     half_speed: float = 0.00193  # a frame; here a pixel counts as half at rest, half in motion
     still_box: float = 14  # how far history may stray, in standard deviations of nearby samples
     moving_box: float = 1.3
-    motion_rejection: float = (
-        0.606  # a change of motion of 1 / this halves history's weight and box
-    )
+    motion_rejection: float = 0.606  # a change of motion of 1 / this halves the weight and the box
     history_sharpness: float = 0.595  # of the cubic that resamples it; 0.5 is Catmull-Rom
     tone: float = 0.718  # colours are blended as x / (1 + tone · x), once exposed
 

@@ -196,9 +196,8 @@ def _raw_features(inputs: Inputs) -> Floats:
         state = bilinear(_given(inputs.state), before)
         result[..., STATE_SLOTS] = np.where(_on_screen(inputs, positions[0]), state, 0)
 
-        change = _candidates_at(inputs, pixels)[0] - bilinear(
-            _given(inputs.previous_motion), before
-        )
+        previous_motion = bilinear(_given(inputs.previous_motion), before)
+        change = _candidates_at(inputs, pixels)[0] - previous_motion
         change *= inputs.change_scale * 540 / max(inputs.size[1], 1) / inputs.scale
         result[..., CHANGE_SLOT] = inputs.change_gain * np.log1p(np.linalg.norm(change, axis=-1))
 
@@ -280,8 +279,8 @@ def embed(
 
 @np.errstate(invalid="ignore")
 def auto_exposure(color: ArrayLike, key: float = 0.18) -> float:
-    """`key` over the mean luminance of `color` [H, W, 4]. A negative luminance counts as 0, and
-    one that is not finite does not count."""
+    """`key` over the mean luminance of `color` [H, W, 3 or 4]. A negative luminance counts as 0,
+    and one that is not finite does not count."""
     luminance = (np.asarray(color, np.float64)[..., :3] * (0.2126, 0.7152, 0.0722)).sum(-1)
     counted = np.maximum(luminance[np.isfinite(luminance)], 0)
     return key / max(float(counted.sum()) / max(counted.size, 1), 1e-4)

@@ -19,9 +19,7 @@ _LIVE_SLOTS = 80  # of a token's 128; the rest are always zero
 
 
 class Embedding(NamedTuple):
-    tokens: (
-        Tensor  # the values of e4m3 codes: [rows, columns, 64], or planar [2, rows, columns, 32]
-    )
+    tokens: Tensor  # e4m3 codes' values: [rows, columns, 64], or planar [2, rows, columns, 32]
     candidates: Tensor  # float16 [3, H, W, 2], without a gradient
 
     def __repr__(self) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lightkiln import _native, previews
+from lightkiln import previews
+from lightkiln.pixels import from_fp8
 from lightkiln.previews import Thumbnail
 from lightkiln.tensors import Tensor
 from lightkiln.upscaler.display import tone_map
@@ -28,9 +29,7 @@ def embedding_thumbnails(tokens: Tensor, candidates: Tensor) -> Iterator[Thumbna
     if tokens is not None:
         values = previews.sampled((tokens[0] if len(tokens.shape) == 4 else tokens)[..., :3])
         if "uint8" in str(tokens.dtype):
-            codes = np.rint(255 * values).astype(np.uint8, order="C")
-            values = np.empty(codes.shape, np.float32)
-            _native.pixels_from_fp8((codes, values), None)
+            values = from_fp8(np.rint(255 * values).astype(np.uint8, order="C"), np.float32)
         yield previews.fitted("tokens [0:3]", values)
     if candidates is not None:
         yield previews.motion_thumbnail("nearest motion", candidates[0])
