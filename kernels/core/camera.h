@@ -20,22 +20,13 @@ LK_INLINE lk_vec3 lk_vec(float x, float y, float z) {
     return vector;
 }
 
-/* Fused on the GPU. A CPU without FMA would call libm for fmaf. */
-LK_INLINE float lk_madd(float a, float b, float c) {
-#if defined(__CUDA_ARCH__) || defined(__FMA__)
-    return fmaf(a, b, c);
-#else
-    return a * b + c;
-#endif
-}
-
 LK_INLINE float lk_dot(lk_vec3 a, lk_vec3 b) {
-    return lk_madd(a.x, b.x, lk_madd(a.y, b.y, a.z * b.z));
+    return lk_fma(a.x, b.x, lk_fma(a.y, b.y, a.z * b.z));
 }
 
 /* a + scale * b */
 LK_INLINE lk_vec3 lk_add_scaled(lk_vec3 a, float scale, lk_vec3 b) {
-    return lk_vec(lk_madd(scale, b.x, a.x), lk_madd(scale, b.y, a.y), lk_madd(scale, b.z, a.z));
+    return lk_vec(lk_fma(scale, b.x, a.x), lk_fma(scale, b.y, a.y), lk_fma(scale, b.z, a.z));
 }
 
 LK_INLINE lk_vec3 lk_pose_column(const lk_camera *camera, int column) {

@@ -70,7 +70,7 @@ LK_INLINE int32_t lk_floor(float value, float *fraction) {
 #endif
 }
 
-/* a * b + c, fused where the instruction set can. */
+/* a * b + c, fused where the instruction set can. Elsewhere fmaf would be a call to libm. */
 LK_INLINE float lk_fma(float a, float b, float c) {
 #if defined(__CUDA_ARCH__) || defined(__FP_FAST_FMAF)
     return fmaf(a, b, c);

@@ -27,6 +27,10 @@ constexpr int GROUP_WARPS = 4, GROUP = GROUP_WARPS * WARP, GROUP_ROWS = 64;
 constexpr int BLOCK_BYTES = 128;
 constexpr uint32_t HALF2_ONES = 0x3c003c00u;
 
+__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
 /* A float16 matrix in shared memory, as row-major 8x8 blocks. Word 4g + t of a block is what lane
    4g + t holds of it, so fragments move without bank conflicts. */
 template <int Rows, int Columns> struct alignas(BLOCK_BYTES) matrix {

@@ -54,7 +54,7 @@ LK_INLINE void differentiate_sphere(const view_job *job, lk_lens lens, uint32_t 
             float shade = 0.0f;
             for (int c = 0; c < channels; c++) {
                 shade =
-                    lk_madd(factor(quads, plane, c), features[c * scene->features.channel], shade);
+                    lk_fma(factor(quads, plane, c), features[c * scene->features.channel], shade);
             }
             const lk_pixel_state state = args->trace.pixels[pixel];
             const bool deep = call->depth_gradient.data != NULL;

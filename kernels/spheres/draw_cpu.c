@@ -69,7 +69,7 @@ LK_INLINE void blend_sphere(tile *restrict t, lk_ball ball, int sphere, bool ort
 #pragma GCC unroll 1
         for (int i = 0; i < PIXELS; i++) {
             /* A feature that is not finite must spoil only the pixels that it covers. */
-            t->sums[c][i] = lk_madd(t->sums[c][i], keep[i], found[i] ? weight[i] * feature : 0.0f);
+            t->sums[c][i] = lk_fma(t->sums[c][i], keep[i], found[i] ? weight[i] * feature : 0.0f);
         }
     }
     if (scene->track > 0) {

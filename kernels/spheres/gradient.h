@@ -32,21 +32,21 @@ LK_INLINE float lk_add_hit_gradient(lk_ball_sums *sums, const lk_lens *lens, lk_
     const float strength = ball.opacity * fade, weight = strength * hit.coverage;
     /* Under the divisor's floor, weights no longer compete, and all fall as the top score rises. */
     const bool floored = !pulsar && pixel.total < LK_SPHERE_EPSILON;
-    float to_weight = deep ? lk_madd(pixel.depth, hit.depth, shade) : shade;
+    float to_weight = deep ? lk_fma(pixel.depth, hit.depth, shade) : shade;
     to_weight = floored ? to_weight : to_weight + pixel.base;
     if (pulsar) {
         to_weight *= lk_clamp(pixel.total * pixel.total * (1.0f / LK_SPHERE_EPSILON), 0.0f, 1.0f);
     }
     float to_exponent = to_weight * weight;
     if (floored & (excess == 0.0f)) {
-        to_exponent = lk_madd(pixel.base, LK_SPHERE_EPSILON, to_exponent);
+        to_exponent = lk_fma(pixel.base, LK_SPHERE_EPSILON, to_exponent);
     }
-    sums->opacity = lk_madd(to_exponent * lens->falloff.sharpness, lens->falloff.far - hit.depth,
-                            lk_madd(to_weight * hit.coverage, fade, sums->opacity));
+    sums->opacity = lk_fma(to_exponent * lens->falloff.sharpness, lens->falloff.far - hit.depth,
+                           lk_fma(to_weight * hit.coverage, fade, sums->opacity));
     sums->count += 1.0f;
 
     float to_depth = to_exponent * (-lens->falloff.sharpness * ball.opacity);
-    to_depth = frozen ? 0.0f : deep ? lk_madd(weight, pixel.depth, to_depth) : to_depth;
+    to_depth = frozen ? 0.0f : deep ? lk_fma(weight, pixel.depth, to_depth) : to_depth;
     const bool flat =
         frozen | (!pulsar && (hit.tiny | (lens->orthographic && hit.coverage == 0.0f)));
     const float rim = flat ? 0.0f : to_weight * strength * (ball.inverse_size * ball.inverse_scale);
@@ -56,26 +56,26 @@ LK_INLINE float lk_add_hit_gradient(lk_ball_sums *sums, const lk_lens *lens, lk_
                                 : 0.0f;
     const float chord = to_depth * per_chord;
     sums->radius =
-        lk_madd(rim * hit.gap, ball.inverse_size, lk_madd(-chord, ball.size, sums->radius));
+        lk_fma(rim * hit.gap, ball.inverse_size, lk_fma(-chord, ball.size, sums->radius));
 
-    float pull = lk_madd(-rim, lk_inverse(hit.gap), chord), to_ray = -pull;
+    float pull = lk_fma(-rim, lk_inverse(hit.gap), chord), to_ray = -pull;
     lk_vec3 turn = hit.offset;
     if (lens->orthographic) {
         sums->along += to_depth;
     } else {
         /* Where Pulsar floors the chord, its square is no longer the half chord's. */
-        const float missing = lk_madd(-hit.chord_squared, per_chord, hit.half_chord);
+        const float missing = lk_fma(-hit.chord_squared, per_chord, hit.half_chord);
         sums->along =
-            lk_madd(to_depth, pulsar ? lk_madd(missing, scale, hit.depth) : hit.depth, sums->along);
-        pull -= lk_madd(chord, hit.sag, to_depth);
+            lk_fma(to_depth, pulsar ? lk_fma(missing, scale, hit.depth) : hit.depth, sums->along);
+        pull -= lk_fma(chord, hit.sag, to_depth);
         to_ray = -pull * scale * ray.scale;
         turn = lk_add_scaled(turn, hit.sag * ray.scale, lk_vec(ray.a, ray.b, 1.0f));
     }
     sums->across = lk_add_scaled(sums->across, pull, hit.offset);
     sums->a += to_ray * turn.x;
     sums->b += to_ray * turn.y;
-    sums->aa = lk_madd(to_ray * turn.x, ray.a, sums->aa);
-    sums->bb = lk_madd(to_ray * turn.y, ray.b, sums->bb);
+    sums->aa = lk_fma(to_ray * turn.x, ray.a, sums->aa);
+    sums->bb = lk_fma(to_ray * turn.y, ray.b, sums->bb);
     return pulsar ? lk_clamp(pixel.total - LK_SPHERE_EPSILON, 0.0f, weight) : weight;
 }
 
@@ -84,7 +84,7 @@ LK_INLINE lk_vec3 lk_aim_gradient(const lk_lens *lens, lk_ball ball, const lk_ba
     if (lens->orthographic) {
         return lk_vec(sums->across.x, sums->across.y, sums->along);
     }
-    const float along = lk_madd(sums->along, ball.inverse_scale, -ball.size * sums->radius);
+    const float along = lk_fma(sums->along, ball.inverse_scale, -ball.size * sums->radius);
     return lk_add_scaled(sums->across, along - lk_dot(sums->across, ball.aim), ball.aim);
 }
 
@@ -122,10 +122,10 @@ LK_INLINE void lk_add_pose_terms(float *camera_sums, lk_vec3 lever, lk_vec3 seen
                 shifts[] = {moved.x, moved.y, moved.z};
     for (int row = 0; row < 3; row++) {
         float *sums = &camera_sums[4 * row];
-        sums[0] = lk_madd(levers[row], seen.x, sums[0]);
-        sums[1] = lk_madd(levers[row], seen.y, sums[1]);
-        sums[2] = lk_madd(levers[row], seen.z, sums[2]);
-        sums[3] = lk_madd(-scale, shifts[row], sums[3]);
+        sums[0] = lk_fma(levers[row], seen.x, sums[0]);
+        sums[1] = lk_fma(levers[row], seen.y, sums[1]);
+        sums[2] = lk_fma(levers[row], seen.z, sums[2]);
+        sums[3] = lk_fma(-scale, shifts[row], sums[3]);
     }
 }
 

@@ -139,18 +139,18 @@ LK_INLINE float lk_scale_of(const lk_lens *lens, lk_ball ball) {
 }
 
 LK_INLINE float lk_key_of(const lk_lens *lens, lk_ball ball) {
-    return lk_madd(-ball.size, lk_scale_of(lens, ball), ball.distance);
+    return lk_fma(-ball.size, lk_scale_of(lens, ball), ball.distance);
 }
 
 /* No hit of the ball is nearer. A central hit outside a tiny ball lies a little before its key. */
 LK_INLINE float lk_nearest_depth(const lk_lens *lens, lk_ball ball) {
     const float margin = 1e-6f + (lens->orthographic ? 0.0f : 0.3f * lens->pixel * lens->pixel);
-    return lk_madd(-margin, ball.distance, lk_key_of(lens, ball));
+    return lk_fma(-margin, ball.distance, lk_key_of(lens, ball));
 }
 
 /* A hit's exponent is (score + far) * sharpness. Leaving far out keeps the digits of the depth. */
 LK_INLINE float lk_score(const lk_lens *lens, float opacity, float depth) {
-    return lk_madd(-opacity, depth, lk_madd(opacity, lens->falloff.far, -lens->falloff.far));
+    return lk_fma(-opacity, depth, lk_fma(opacity, lens->falloff.far, -lens->falloff.far));
 }
 
 /* Orders hits by a depth or a key, then by sphere. */
@@ -170,15 +170,15 @@ LK_INLINE lk_span lk_extent(bool orthographic, float across, float along, float 
                             float principal) {
     lk_span span = {across - radius, across + radius};
     if (!orthographic) {
-        const float squared = lk_madd(across, across, lk_madd(along, along, -radius * radius));
+        const float squared = lk_fma(across, across, lk_fma(along, along, -radius * radius));
         const float tangent = lk_sqrt(lk_larger(squared, 0.0f));
-        const float low = lk_madd(along, tangent, across * radius),
-                    high = lk_madd(along, tangent, -across * radius);
+        const float low = lk_fma(along, tangent, across * radius),
+                    high = lk_fma(along, tangent, -across * radius);
         span.low = squared > 0.0f && low > 0.0f
-                       ? lk_madd(across, tangent, -along * radius) * lk_inverse(low)
+                       ? lk_fma(across, tangent, -along * radius) * lk_inverse(low)
                        : -INFINITY;
         span.high = squared > 0.0f && high > 0.0f
-                        ? lk_madd(across, tangent, along * radius) * lk_inverse(high)
+                        ? lk_fma(across, tangent, along * radius) * lk_inverse(high)
                         : INFINITY;
     }
     span.low = span.low * focal + (principal - 0.5f);
@@ -261,7 +261,7 @@ LK_INLINE lk_ray lk_ray_of(const lk_lens *lens, float x, float y) {
     ray.b = (y + (0.5f - lens->shift - lens->cy)) * lens->inverse_fy;
     ray.scale = lens->orthographic
                     ? 1.0f
-                    : lk_inverse_sqrt(lk_madd(ray.a, ray.a, lk_madd(ray.b, ray.b, 1.0f)));
+                    : lk_inverse_sqrt(lk_fma(ray.a, ray.a, lk_fma(ray.b, ray.b, 1.0f)));
     return ray;
 }
 
@@ -278,10 +278,10 @@ typedef struct {
 LK_INLINE lk_hit lk_hit_of(const lk_lens *lens, lk_ray ray, lk_ball ball) {
     lk_hit hit;
     hit.offset =
-        lk_vec(lk_madd(-ray.a, ray.scale, ball.aim.x), lk_madd(-ray.b, ray.scale, ball.aim.y),
+        lk_vec(lk_fma(-ray.a, ray.scale, ball.aim.x), lk_fma(-ray.b, ray.scale, ball.aim.y),
                lens->orthographic ? 0.0f : ball.aim.z - ray.scale);
     /* The floor lets a gradient divide by the gap. */
-    hit.squared = lk_madd(hit.offset.x, hit.offset.x, lk_madd(hit.offset.y, hit.offset.y, 1e-30f));
+    hit.squared = lk_fma(hit.offset.x, hit.offset.x, lk_fma(hit.offset.y, hit.offset.y, 1e-30f));
     if (lens->orthographic) {
         const float limit = 0.5f + LK_SPHERE_EPSILON;
         const bool in_column = fabsf(hit.offset.x * lens->fx - lens->shift) < limit;
@@ -291,19 +291,19 @@ LK_INLINE lk_hit lk_hit_of(const lk_lens *lens, lk_ray ray, lk_ball ball) {
         hit.sag = 0.0f;
         hit.chord_squared = ball.size_squared - hit.squared;
     } else {
-        hit.squared = lk_madd(hit.offset.z, hit.offset.z, hit.squared);
+        hit.squared = lk_fma(hit.offset.z, hit.offset.z, hit.squared);
         hit.found = hit.squared <= ball.reach_squared;
         hit.tiny = hit.squared < ball.flat_squared;
         hit.sag = 0.5f * hit.squared;
-        hit.chord_squared = lk_madd(hit.sag, hit.sag, ball.size_squared - hit.squared);
+        hit.chord_squared = lk_fma(hit.sag, hit.sag, ball.size_squared - hit.squared);
     }
     hit.gap = lk_sqrt(hit.squared);
     hit.coverage =
-        hit.tiny ? 1.0f : lk_clamp(lk_madd(-hit.gap, ball.inverse_size, 1.0f), 0.0f, 1.0f);
+        hit.tiny ? 1.0f : lk_clamp(lk_fma(-hit.gap, ball.inverse_size, 1.0f), 0.0f, 1.0f);
     hit.half_chord = lk_sqrt(lk_larger(hit.chord_squared, 0.0f));
     hit.depth = lens->orthographic
                     ? ball.distance - hit.half_chord
-                    : lk_madd(-ball.distance, hit.sag + hit.half_chord, ball.distance);
+                    : lk_fma(-ball.distance, hit.sag + hit.half_chord, ball.distance);
     hit.score = lk_score(lens, ball.opacity, hit.depth);
     return hit;
 }
@@ -331,9 +331,9 @@ LK_INLINE lk_share lk_blend_hit(lk_blend *blend, const lk_lens *lens, lk_ball ba
     const float weight = ball.opacity * hit.coverage * (rises ? 1.0f : fade);
     const lk_share share = {rises ? fade : 1.0f, hit.found ? weight : 0.0f};
     blend->top = rises ? hit.score : blend->top;
-    blend->total = lk_madd(blend->total, share.keep, share.weight);
+    blend->total = lk_fma(blend->total, share.keep, share.weight);
     blend->background *= share.keep;
-    blend->depth = lk_madd(blend->depth, share.keep, share.weight * hit.depth);
+    blend->depth = lk_fma(blend->depth, share.keep, share.weight * hit.depth);
     return share;
 }
 
@@ -347,11 +347,11 @@ LK_INLINE float lk_negligible_score(const lk_sphere_scene *scene, const lk_lens 
                                     lk_blend blend) {
     const float allowed = scene->allowed_difference;
     if (allowed == 0.0f) {
-        return lk_madd(-40.0f, lk_inverse(lens->falloff.rate), blend.top);
+        return lk_fma(-40.0f, lk_inverse(lens->falloff.rate), blend.top);
     }
     const float weight = lk_divisor(blend.total) * allowed * lk_inverse(1.0f - allowed);
-    return lk_madd(lk_log2(lk_clamp(weight, 0x1p-40f, 1.0f)), lk_inverse(lens->falloff.rate),
-                   blend.top);
+    return lk_fma(lk_log2(lk_clamp(weight, 0x1p-40f, 1.0f)), lk_inverse(lens->falloff.rate),
+                  blend.top);
 }
 
 #endif

@@ -44,7 +44,7 @@ LK_INLINE lk_beam lk_beam_of(const lk_lens *lens, float left, float top) {
     const float x = 0.5f * (LK_TILE_WIDTH - 1), y = 0.5f * (LK_TILE_HEIGHT - 1);
     const lk_vec3 corner = lk_vec(x * lens->inverse_fx, y * lens->inverse_fy, 0.0f);
     const lk_beam beam = {lk_ray_of(lens, left + x, top + y),
-                          lk_madd(1.01f, lk_sqrt(lk_dot(corner, corner)), 1e-6f)};
+                          lk_fma(1.01f, lk_sqrt(lk_dot(corner, corner)), 1e-6f)};
     return beam;
 }
 
@@ -127,7 +127,7 @@ LK_INLINE void lk_write_channel(const lk_sphere_scene *scene, lk_output output, 
                                 lk_blend blend, float sum) {
     const float behind =
         output.background ? output.background[channel * scene->background.channel] : 0.0f;
-    output.color[channel] = lk_madd(blend.background, behind, sum) * output.scale;
+    output.color[channel] = lk_fma(blend.background, behind, sum) * output.scale;
 }
 
 /* All that a pixel has gathered, but for its features. */
@@ -232,8 +232,8 @@ LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int quads, int v
             const bool real = channel >= 0 && channel < call->scene.channels;
             factors.values[i] =
                 real ? lk_pixel_at(call->color_gradient, view, x, y, channel) * scale : 0.0f;
-            shade = lk_madd(factors.values[i],
-                            real ? call->color[at * call->scene.channels + channel] : 0.0f, shade);
+            shade = lk_fma(factors.values[i],
+                           real ? call->color[at * call->scene.channels + channel] : 0.0f, shade);
         }
         if (quad == 0) {
             head = factors;
@@ -244,7 +244,7 @@ LK_INLINE void lk_find_slope(const lk_differentiate_args *args, int quads, int v
     /* Summed in the order of a hit's own terms, so that a lone hit cancels as exactly as it can. */
     if (call->depth_gradient.data) {
         args->depth_slopes[at] = lk_pixel_at(call->depth_gradient, view, x, y, 0) * scale;
-        shade = lk_madd(args->depth_slopes[at], call->depth[at], shade);
+        shade = lk_fma(args->depth_slopes[at], call->depth[at], shade);
     }
     if (call->alpha_gradient.data) {
         shade -=

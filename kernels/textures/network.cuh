@@ -170,10 +170,6 @@ __device__ __forceinline__ void zero_nonfinite(Fragments &...outputs) {
     }
 }
 
-__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 /* To shared memory. Written as an `if`, each of these would get a branch and its own arithmetic for
    the address. */
 template <int Bytes>

@@ -8,10 +8,6 @@
 
 namespace lk {
 
-__device__ __forceinline__ uint32_t shared_address(const void *pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
 /* From global to shared memory, without passing through registers. */
 template <typename Unit> __device__ __forceinline__ void start_copy(Unit *to, const Unit *from) {
     if constexpr (sizeof(Unit) == 16) {

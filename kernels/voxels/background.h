@@ -155,7 +155,7 @@ LK_INLINE void lk_background_sample_item(const lk_background_sample_args *args, 
             const lk_element value = lk_read_element(background, taps.rows[tap], layer);
             LK_UNROLL
             for (int c = 0; c < 4; c++) {
-                sums[c] = lk_madd(lk_tap_weight(&taps, tap), value.of[c], sums[c]);
+                sums[c] = lk_fma(lk_tap_weight(&taps, tap), value.of[c], sums[c]);
             }
         }
         peak = lk_larger(peak, sums[3]);

@@ -99,7 +99,7 @@ LK_INLINE void lk_update_background_item(const lk_voxel_step *step, int index, l
                                          call->decay, own->epsilon);
     const float layers = (float)call->grid.background.layers;
     const float depth = lk_clamp(fabsf(value.of[3]) * own->radius / layers, 0.0f, 8.0f);
-    const float density = step->rates.background_density_rate * lk_madd(call->growth, depth, 1.0f) *
+    const float density = step->rates.background_density_rate * lk_fma(call->growth, depth, 1.0f) *
                           lk_rmsprop_scale(&moments[1], gradient[3] * gradient[3], call->decay,
                                            own->epsilon / layers);
     LK_UNROLL

@@ -103,7 +103,7 @@ LK_INLINE void lk_update_row(const lk_voxel_step *step, int row, bool shared,
     const float density = call->grid.values.density[row];
     const float depth = lk_clamp(fabsf(density) * lk_inverse(call->grid.scale[0]), 0.0f, 8.0f);
     call->grid.values.density[row] =
-        density - step->rates.density_rate * lk_madd(call->growth, depth, 1.0f) * to_density *
+        density - step->rates.density_rate * lk_fma(call->growth, depth, 1.0f) * to_density *
                       lk_rmsprop_scale(&moments[0], to_density * to_density, call->decay,
                                        call->density_epsilon);
     LK_UNROLL
@@ -113,7 +113,7 @@ LK_INLINE void lk_update_row(const lk_voxel_step *step, int row, bool shared,
         if (shared) {
             LK_UNROLL
             for (int k = 0; k < LK_MAX_BASIS; k++) {
-                squares = lk_madd(to_sh[k], to_sh[k], squares);
+                squares = lk_fma(to_sh[k], to_sh[k], squares);
             }
             scale = lk_rmsprop_scale(&moments[1 + c], squares * (1.0f / LK_MAX_BASIS), call->decay,
                                      call->color_epsilon);

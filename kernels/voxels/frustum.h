@@ -46,7 +46,7 @@ LK_INLINE lk_projected lk_project_line(const lk_frustum *frustum, float near_cli
     ray.near = ray.clipped ? near_clip : to_plane;
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
-        start[a] = a == 2 && !ray.clipped ? 1.0f : lk_madd(ray.near, step[a], start[a]);
+        start[a] = a == 2 && !ray.clipped ? 1.0f : lk_fma(ray.near, step[a], start[a]);
     }
     ray.reach = start[2] / step[2];
     lk_project(frustum, start, ray.line.origin);

@@ -46,7 +46,7 @@ LK_INLINE lk_line lk_pixel_line(const lk_view *view, int column, int row) {
         const float slide = (1.0f - line.origin[2]) / line.direction[2];
         LK_UNROLL
         for (int a = 0; a < 2; a++) {
-            const float on_plane = lk_madd(slide, line.direction[a], line.origin[a]);
+            const float on_plane = lk_fma(slide, line.direction[a], line.origin[a]);
             line.origin[a] = view->ndc[a] * on_plane;
             line.direction[a] = view->ndc[a] * (line.direction[a] / line.direction[2] - on_plane);
         }

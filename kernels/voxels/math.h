@@ -44,8 +44,8 @@ LK_INLINE int lk_end_column(lk_rows rows, int width) {
 }
 
 LK_INLINE float lk_to_grid(const lk_grid *grid, int axis, float world) {
-    return lk_madd(world - grid->center[axis], grid->scale[axis],
-                   0.5f * (float)(grid->shape.side[axis] - 1));
+    return lk_fma(world - grid->center[axis], grid->scale[axis],
+                  0.5f * (float)(grid->shape.side[axis] - 1));
 }
 
 /* The eight voxels around a position. Corners are numbered by the parity of their coordinates, x
@@ -95,7 +95,7 @@ LK_INLINE float lk_interpolate(const lk_cell *cell, const float values[8]) {
     float sum = 0.0f;
     LK_UNROLL
     for (int corner = 0; corner < 8; corner++) {
-        sum = lk_madd(lk_corner_weight(cell, corner), values[corner], sum);
+        sum = lk_fma(lk_corner_weight(cell, corner), values[corner], sum);
     }
     return sum;
 }
@@ -107,7 +107,7 @@ LK_INLINE float lk_slope(lk_shape shape, const lk_cell *cell, const float values
     for (int corner = 0; corner < 8; corner++) {
         const float across = lk_axis_weight(cell, corner, (axis + 1) % 3) *
                              lk_axis_weight(cell, corner, (axis + 2) % 3);
-        sum = lk_madd(lk_parity(corner, axis) ? across : -across, values[corner], sum);
+        sum = lk_fma(lk_parity(corner, axis) ? across : -across, values[corner], sum);
     }
     const float at = cell->position[axis];
     const bool inside = at >= 0.0f && at <= (float)(shape.side[axis] - 1);
@@ -196,7 +196,7 @@ LK_INLINE void lk_row_color(const lk_grid *grid, int row, int count,
         float sum = 0.0f;
         LK_UNROLL
         for (int k = 0; k < count; k++) {
-            sum = lk_madd(basis[k], sh[c * count + k], sum);
+            sum = lk_fma(basis[k], sh[c * count + k], sum);
         }
         color[c] = sum;
     }

@@ -48,7 +48,7 @@ LK_INLINE lk_ray lk_enter_box(const lk_grid *grid, float step_size, float near_c
     ray.length = step_size / lk_norm(velocity);
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
-        ray.start[a] = lk_madd(ray.near, velocity[a], eye[a]);
+        ray.start[a] = lk_fma(ray.near, velocity[a], eye[a]);
         ray.step[a] = velocity[a] * ray.length;
     }
     const float steps = (far - ray.near) / ray.length;
@@ -66,7 +66,7 @@ LK_INLINE lk_ray lk_cast(const lk_grid *grid, const lk_march *march, const lk_li
 LK_INLINE lk_cell lk_cell_of(const lk_grid *grid, const lk_ray *ray, int index) {
     float position[3];
     for (int a = 0; a < 3; a++) {
-        position[a] = lk_madd((float)index, ray->step[a], ray->start[a]);
+        position[a] = lk_fma((float)index, ray->step[a], ray->start[a]);
     }
     return lk_cell_at(grid->shape, position);
 }
@@ -137,7 +137,7 @@ LK_INLINE float lk_depth_weight(const lk_sample *sample) {
 }
 
 LK_INLINE float lk_distance(const lk_ray *ray, const lk_sample *sample) {
-    return lk_madd((float)sample->index, ray->length, ray->near);
+    return lk_fma((float)sample->index, ray->length, ray->near);
 }
 
 /* Sums over the samples so far. */
@@ -157,7 +157,7 @@ LK_INLINE float lk_spread_slope(float light) {
 
 /* That integral, in samples, from the first up to `index`, which `sums` have reached. */
 LK_INLINE float lk_spread_integral(const lk_sums *sums, int index) {
-    return lk_madd((float)index, lk_spread_slope(sums->light), sums->spread);
+    return lk_fma((float)index, lk_spread_slope(sums->light), sums->spread);
 }
 
 LK_INLINE lk_sums lk_no_sums(void) {

@@ -154,10 +154,10 @@ LK_INLINE void lk_cubemap_item(const lk_cubemap_args *args, int index, lk_share 
             args->channels * lk_cubemap_texel(args->side, face, low[0] + tap / 2, low[1] + tap % 2);
     }
     for (int c = share.first; c < args->channels; c += share.stride) {
-        const float first = lk_madd(fraction[1], taps[1][c] - taps[0][c], taps[0][c]);
-        const float second = lk_madd(fraction[1], taps[3][c] - taps[2][c], taps[2][c]);
+        const float first = lk_fma(fraction[1], taps[1][c] - taps[0][c], taps[0][c]);
+        const float second = lk_fma(fraction[1], taps[3][c] - taps[2][c], taps[2][c]);
         args->out[(int64_t)index * args->channels + c] =
-            defined ? lk_madd(fraction[0], second - first, first) : 0.0f;
+            defined ? lk_fma(fraction[0], second - first, first) : 0.0f;
     }
 }
 

@@ -104,7 +104,7 @@ LK_INLINE lk_shell_walk lk_start_shells(const lk_background *background, const l
     const float along = lk_dot3(placed.origin, walk.direction);
     LK_UNROLL
     for (int a = 0; a < 3; a++) {
-        walk.nearest[a] = lk_madd(-along, walk.direction[a], placed.origin[a]);
+        walk.nearest[a] = lk_fma(-along, walk.direction[a], placed.origin[a]);
     }
     walk.miss = lk_norm(walk.nearest);
     walk.closeness = 1.0f / lk_larger(walk.miss + 1e-3f, 1.0f);
@@ -120,7 +120,7 @@ LK_INLINE lk_element lk_between_layers(const lk_background *background, const lk
     const lk_element next = lk_read_element(background, walk->taps.rows[tap], walk->layer + 1);
     LK_UNROLL
     for (int c = 0; c < 4; c++) {
-        value.of[c] = lk_madd(walk->deeper, next.of[c] - value.of[c], value.of[c]);
+        value.of[c] = lk_fma(walk->deeper, next.of[c] - value.of[c], value.of[c]);
     }
     return value;
 }
@@ -157,7 +157,7 @@ LK_INLINE bool lk_walk_shells(const lk_background *background, const lk_march *m
             const lk_element value = lk_between_layers(background, walk, tap);
             LK_UNROLL
             for (int c = 0; c < 4; c++) {
-                sums[c] = lk_madd(lk_tap_weight(&walk->taps, tap), value.of[c], sums[c]);
+                sums[c] = lk_fma(lk_tap_weight(&walk->taps, tap), value.of[c], sums[c]);
             }
         }
         if (sums[3] > 0.0f) {
@@ -167,7 +167,7 @@ LK_INLINE bool lk_walk_shells(const lk_background *background, const lk_march *m
             sample->before = walk->light;
             LK_UNROLL
             for (int c = 0; c < 3; c++) {
-                sample->color[c] = lk_madd(LK_SH_0, sums[c], 0.5f);
+                sample->color[c] = lk_fma(LK_SH_0, sums[c], 0.5f);
                 walk->color[c] += lk_weight(sample) * lk_larger(sample->color[c], 0.0f);
             }
             walk->light *= sample->passes;
@@ -187,7 +187,7 @@ LK_INLINE float lk_see_shells(const lk_background *background, const lk_march *m
     }
     LK_UNROLL
     for (int c = 0; c < 3; c++) {
-        color[c] = lk_madd(walk.light, march->background[c], walk.color[c]);
+        color[c] = lk_fma(walk.light, march->background[c], walk.color[c]);
     }
     return sum;
 }

@@ -43,7 +43,7 @@ LK_INLINE void lk_variation(const lk_grid *grid, const lk_stencil *stencil, int 
     for (int a = 0; a < 3; a++) {
         const bool absent = stencil->rows[a] < 0 && column < 3 * grid->basis;
         gradient[a] = absent ? 0.0f : lk_value(grid, stencil->rows[a], column) - own;
-        squares = lk_madd(gradient[a], gradient[a], squares);
+        squares = lk_fma(gradient[a], gradient[a], squares);
     }
     const float inverse = lk_inverse_sqrt(squares);
     gradient[3] = 0.0f;
@@ -99,7 +99,7 @@ LK_INLINE void lk_variation_item(const lk_variation_args *args, int index, lk_sh
 
 /* Folds a square into its running mean, and returns what a gradient is multiplied by. */
 LK_INLINE float lk_rmsprop_scale(float *moment, float square, float decay, float epsilon) {
-    *moment = *moment == 0.0f ? square : lk_madd(decay, *moment - square, square);
+    *moment = *moment == 0.0f ? square : lk_fma(decay, *moment - square, square);
     return lk_inverse(lk_sqrt(*moment) + epsilon);
 }
 
