@@ -8,12 +8,13 @@ from typing import Any
 
 from lightkiln import spheres
 from lightkiln.arguments import integer, number
-from lightkiln.cli.common import parse_color, parse_integers
-from lightkiln.cli.textures import check_one_rate, parse_loss_weight, parse_target
+from lightkiln.cli.common import parse_color
+from lightkiln.cli.textures import check_one_rate, parse_features, parse_loss_weight, parse_target
 from lightkiln.cli.voxels import parse_box, parse_precision
 from lightkiln.layouts.loading import check_options
 from lightkiln.spheres.fitting import INTEGER_RANGES
 from lightkiln.textures import rates
+from lightkiln.textures.compression import MAX_PSNR
 from lightkiln.textures.recipe import MAX_STEPS
 
 _MOST_SEED = 2**64 - 1
@@ -23,15 +24,13 @@ def check_textures(values: dict[str, Any], suffix: str) -> None:
     bits, features, cell = values["bits"], values["features"], values["cell"]
     check_one_rate(bits, values["psnr"], values["max_bits"], features)
     if isinstance(target := parse_target(values["psnr"]), float):
-        number(target, "--psnr", 1, 200)
+        number(target, "--psnr", 1, MAX_PSNR)
     if target is not None and cell is not None:
         raise ValueError("--psnr chooses the latents, so it takes no --cell")
     for flag, rate in ("--bits", bits), ("--max-bits", values["max_bits"]):
         if rate is not None:
             rates.check_rate(rate, flag)
-    if features is not None:
-        example = "14,12,2" if features.count(",") > 1 else "16,16"
-        features = parse_integers(features, "--features", example)
+    features = None if features is None else parse_features(features)
     rates.plan((1, 1), 1, rates.MAX_RATE if bits is None else bits, features, cell)
     for _, weight in map(parse_loss_weight, values["loss_weight"] or ()):
         number(weight, "--loss-weight", 0)

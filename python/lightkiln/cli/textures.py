@@ -101,7 +101,7 @@ def compress(
         steps=steps,
         device=resolve(device),
         max_bits_per_texel=MAX_RATE if max_bits is None else max_bits,
-        features=None if features is None else _parse_features(features),
+        features=None if features is None else parse_features(features),
         cell=cell,
         hdr=hdr,
         weights=weights,
@@ -234,5 +234,5 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
 
 
-def _parse_features(option: str) -> tuple[int, ...]:
+def parse_features(option: str) -> tuple[int, ...]:
     return parse_integers(option, "--features", "14,12,2" if option.count(",") > 1 else "16,16")
