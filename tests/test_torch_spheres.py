@@ -209,6 +209,17 @@ def test_a_trace_without_gradients_still_draws(torch, device):
     assert torch.equal(traced(-spheres[0]), color(-spheres[0]))
 
 
+def test_a_graph_made_from_real_tensors_still_draws(torch, device):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    spheres = [torch.tensor(array, device=device) for array in CASE.spheres()]
+
+    def color(centers):
+        return render((centers, *spheres[1:]), CASE.camera()).color
+
+    assert torch.equal(make_fx(color)(spheres[0])(-spheres[0]), color(-spheres[0]))
+
+
 @pytest.mark.parametrize("views", [1, 2])
 def test_new_cameras_are_not_compiled_one_by_one(torch, leaf, views):
     torch.compiler.reset()

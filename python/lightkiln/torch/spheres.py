@@ -64,6 +64,7 @@ def render(
     if (
         torch.compiler.is_compiling()
         or type(centers) not in (Tensor, torch.nn.Parameter)
+        or torch._C._len_torch_dispatch_stack()  # a mode such as make_fx's sees only operators
         or (ready := _ready_cameras(views, centers)) is None
     ):
         return sphere_operators.render(spheres, _packed(views), *options)
