@@ -23,7 +23,8 @@ _MOST_CANDIDATES = 8
 _PILOT_EPOCHS = 60  # the fewest from which a longer run can be foretold
 _FIRST_RATE = 5.0
 # Real materials give about sqrt(rate) * (_SLOPE - _HASTE * epochs^-_FADING) dB, plus a constant.
-_SLOPE, _HASTE, _FADING = 6.0, 42.0, 0.75
+_SLOPE, _HASTE, _FADING = 6.0, 55.0, 0.75
+_NOISY_SPAN = 0.2  # in sqrt(rate): two runs this far apart say as much as the expected slope
 _EXACT = 200.0  # dB that stand in for infinity
 
 
@@ -83,10 +84,12 @@ def _cost(rate: float) -> float:
     return _SLOW_COST if rate >= LEAST_SLOW_RATE else 1
 
 
-def _slope(a: _Trial, b: _Trial, fallback: float) -> float:
-    """Between runs of one length, if they are far enough apart to rise above their noise."""
+def _slope(a: _Trial, b: _Trial, expected: float) -> float:
+    """Between runs of one length. The closer their rates, the more their noise would decide it, so
+    the more the `expected` slope counts."""
     span = math.sqrt(b.rate) - math.sqrt(a.rate)
-    return min(max((b.psnr - a.psnr) / span, 1), 30) if abs(span) > 0.15 else fallback
+    slope = (span * (b.psnr - a.psnr) + _NOISY_SPAN**2 * expected) / (span**2 + _NOISY_SPAN**2)
+    return min(max(slope, 1), 30)
 
 
 def _rate_for(psnr: float, known: _Trial, slope: float, rates: Sequence[float]) -> float:
