@@ -99,4 +99,7 @@ def box(center: float | Sequence[float], radius: float | Sequence[float]) -> tup
 def box_frame(center: Triple, radius: Triple) -> Frame:
     """The frame in which a box is [-1, 1]³. A box that is too flat has none."""
     x, y, z = radius
-    return Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
+    try:
+        return Frame(center, ((x, 0, 0), (0, y, 0), (0, 0, z)))
+    except ValueError as error:
+        raise ValueError(f"the background needs a frame, as the box is flat: {error}") from None
