@@ -72,6 +72,14 @@ def test_values_out_of_range_are_clamped_and_counted(mips, device):
     np.testing.assert_array_equal(texture.decode().numpy(), clean.decode().numpy())
 
 
+def test_a_target_takes_an_hdr_tensor_from_the_host(torch, device):
+    source = np.ascontiguousarray(LIGHT[:32, 32:], np.float32)
+    options = {"steps": 150, "psnr": 30, "device": device}
+    found, expected = compress(torch.tensor(source), **options), compress(source, **options)
+    assert any(found.hdr)
+    np.testing.assert_array_equal(found.to("cpu").model.latents, expected.to("cpu").model.latents)
+
+
 def test_a_target_is_judged_on_clamped_values_beside_an_hdr_map():
     clean = np.dstack([LIGHT, WALL.texels[..., 3:6] / 255]).astype(np.float32)[:32, 32:]
     clean[0, 0, 3] = 0

@@ -138,7 +138,8 @@ def compress(
         fitted = _fit(replace(job, layout=layout_at(rate), steps=length), labels, progress)
         errors = errors_of(fitted[0], source.texels)
         if source.hdr:  # The source holds those channels curved, but only it is free of NaN.
-            errors = np.where(fitted[0].hdr, errors_of(fitted[0], texels), errors)
+            linear = texels if home == target else to_numpy(texels)  # only NumPy's are uploaded
+            errors = np.where(fitted[0].hdr, errors_of(fitted[0], linear), errors)
         peaks = np.where(fitted[0].hdr, 1, extents)
         return metrics.psnr(float(np.mean((errors / peaks**2)[importance > 0]))), fitted
 
