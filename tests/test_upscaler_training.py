@@ -1,6 +1,7 @@
 import gzip
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,28 @@ def test_a_resumed_run_ends_with_the_same_bits(upscaling, tmp_path):
     resumed = upscaling.train(**options, resume=True, progress=lambda now: steps.append(now.step))
     assert steps == [3, 4, 5, 6]
     assert same(resumed, upscaling.train(recipe=TINY, device="cpu"))
+
+
+@pytest.mark.parametrize("mode", [0, 2])
+def test_a_cpu_gradient_repeats_on_many_threads(upscaling, torch, request, mode):
+    """Exported weights are rounded, and often hide a gradient's last bits."""
+    from lightkiln.torch.upscaling.unrolling import Unroller
+    from lightkiln.torch.upscaling.windows import Run
+
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    request.addfinalizer(partial(torch.set_deterministic_debug_mode, 0))
+    torch.set_num_threads(5)  # no divisor of the planes, so that threads share pixels
+    torch.set_deterministic_debug_mode(mode)
+    clip = rendered(3, 24, (24, 24), (48, 48)).with_planes(torch.from_numpy)
+    run = Run(clip, replace(TINY, unroll=4), np.random.default_rng(0), "cpu")
+    unroll, window = Unroller(upscaling.UpscalerModel.load(), TINY.flicker), run.next_window()
+    gradients = set()
+    for _ in range(6):
+        unroll(run.memory, window, clip.ldr)
+        gradients.add(unroll.gradient.numpy().tobytes())
+    assert len(gradients) == 1
+    assert unroll.gradient.any()
+    assert torch.get_deterministic_debug_mode() == mode
 
 
 def test_resuming_needs_the_same_frames(upscaling, tmp_path):

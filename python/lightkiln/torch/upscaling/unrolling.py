@@ -1,6 +1,7 @@
 """The loss of a window of frames, and its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,7 +76,8 @@ class Unroller:
     def __call__(self, memory: Memory, window: Window, ldr: bool) -> tuple[Memory, Tensor]:
         """The memory after the window, and its mean squared error."""
         if not self.gradient.is_cuda:
-            return self._run(memory, window, ldr)
+            with _ordered_sums():
+                return self._run(memory, window, ldr)
         key = window.color.shape, window.truth.shape, ldr
         if key not in self.graphs:
             self.graphs[key] = self._capture(memory, window, ldr)
@@ -114,6 +116,17 @@ class Unroller:
         self.gradient.zero_()
         torch.autograd.backward(loss)
         return Memory(*(tensor.detach() for tensor in memory)), mse.detach().mean()
+
+
+@contextmanager
+def _ordered_sums() -> Iterator[None]:
+    """Outside PyTorch's deterministic mode, threads add a gather's gradient in any order."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(mode or "warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
 
 
 def _copy(tensor: Tensor) -> Tensor:
