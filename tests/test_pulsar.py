@@ -1,6 +1,7 @@
 """The classes that take the place of PyTorch3D's, against vectors recorded from Pulsar."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -218,6 +219,27 @@ def scene(torch, device):
         for key, value in arrays.items()
     }
     return tensors | {"gamma": 0.1, "max_depth": 10.0}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_tracers_are_refused_and_the_compiler_is_right(torch, device, scene):
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.utils.flop_counter import FlopCounterMode
+
+    renderer = lk.torch.pulsar.Renderer(16, 16, 3).to(device)
+    centers = scene.pop("vert_pos")
+
+    def draw(centers):
+        return renderer(centers, **scene)
+
+    for record in make_fx(draw), partial(torch.jit.trace, draw):
+        with pytest.raises(RuntimeError, match="cannot record it"):
+            record(centers)
+    compiled = torch.compile(draw, backend="aot_eager")
+    for moved in centers, -centers:
+        with FlopCounterMode(display=False):  # a dispatch mode that only watches
+            expected = draw(moved)
+        assert torch.equal(compiled(moved), expected)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from lightkiln import _native
 from lightkiln.spheres import pipeline
@@ -29,6 +30,13 @@ def _require(condition: object, message: str, *values: object) -> None:
     """`values` fill the message's braces. Formatting them on every call would show in its time."""
     if not condition:
         raise RuntimeError(f"Renderer: {message.format(*values)}")
+
+
+def _is_traced() -> bool:
+    """Such a graph would miss `_prepare`. `torch.compile` breaks its graph there instead."""
+    if torch.compiler.is_compiling():
+        return False
+    return torch.jit.is_tracing() or get_proxy_mode() is not None  # type: ignore[attr-defined, no-untyped-call]
 
 
 @cache
@@ -173,6 +181,10 @@ class Renderer(nn.Module):
         first_R_then_T: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor | None]:
         """The image [(B,) H, W, K], and on request the forward info [(B,) H, W, 3 + 2 n_track]."""
+        _require(
+            not _is_traced(),
+            "torch.jit.trace and make_fx cannot record it; use lightkiln.torch.spheres.render",
+        )
         self._check_tensors(vert_pos, vert_col, vert_rad, cam_params, bg_col, opacity)
         _require(0.99999e-5 <= gamma <= 1, "gamma must be from 1e-5 to 1, got {}", gamma)
         _require(
