@@ -43,7 +43,7 @@ from lightkiln.layouts.saving import points_file
 from lightkiln.metrics import score_view
 from lightkiln.textures.naming import IMAGE_SUFFIXES
 from lightkiln.viewer.orbits import ELEVATION
-from lightkiln.voxels import Grid
+from lightkiln.voxels import Grid, Rendering
 from lightkiln.voxels.checkpoint import FORMAT as CHECKPOINT
 from lightkiln.voxels.domain import Kind
 from lightkiln.voxels.fitting import interrupts_deferred, plan_fit
@@ -210,7 +210,8 @@ def fit(
             color = grid.options.background
             del grid
             saved = voxels.load(output, device).with_options(background=color)
-            views = zip(_draw(saved, test.cameras), test.images, test.masks, strict=True)
+            colors = map(_clamped_color, _draw(saved, test.cameras))
+            views = zip(colors, test.images, test.masks, strict=True)
             means = drawing.summarize_scores(
                 [score_view(a, b, color, mask) for a, b, mask in views]
             )
@@ -277,14 +278,15 @@ def render(
     else:
         cameras, truths = path_for(grid, frames, pixels, up, elevation, arc), None
 
-    scores, nearness = [], _depth_painter(grid)
+    scores, nearness = [], _depth_painter()
 
     def pictures() -> Iterator[NDArray[np.uint8]]:
-        for index, color in enumerate(_draw(grid, cameras)):
+        for index, seen in enumerate(_draw(grid, cameras)):
+            color = _clamped_color(seen)
             if truths:
                 image, mask = truths.images[index], truths.masks[index]
                 scores.append(score_view(color, image, grid.options.background, mask))
-            yield drawing.as_bytes(color if show == "color" else nearness(cameras[index]))
+            yield drawing.as_bytes(color if show == "color" else nearness(seen))
 
     if movie:
         files = [str(movie)]
@@ -351,8 +353,8 @@ def _video_path(output: Path | None, fps: float | None) -> Path | None:
     return None
 
 
-def _draw(grid: Grid, cameras: Sequence[Camera]) -> Iterator[NDArray[np.float32]]:
-    """Each camera's colours, clamped to [0, 1], with a bar if stderr is a terminal."""
+def _draw(grid: Grid, cameras: Sequence[Camera]) -> Iterator[Rendering]:
+    """Each camera's view, with a bar if stderr is a terminal."""
     from rich.console import Console
     from rich.progress import track
 
@@ -360,16 +362,19 @@ def _draw(grid: Grid, cameras: Sequence[Camera]) -> Iterator[NDArray[np.float32]
     for camera in track(
         cameras, "drawing", console=console, transient=True, disable=not console.is_terminal
     ):
-        yield grid.render(camera).color.numpy().clip(0, 1)
+        yield grid.render(camera)
 
 
-def _depth_painter(grid: Grid) -> Callable[[Camera], NDArray[np.float32]]:
+def _clamped_color(seen: Rendering) -> NDArray[np.float32]:
+    return np.asarray(seen.color.numpy().clip(0, 1))
+
+
+def _depth_painter() -> Callable[[Rendering], NDArray[np.float32]]:
     """Inverse depth times alpha, on the first frame's scale so that a video does not flicker."""
     scale = 0.0
 
-    def paint(camera: Camera) -> NDArray[np.float32]:
+    def paint(seen: Rendering) -> NDArray[np.float32]:
         nonlocal scale
-        seen = grid.render(camera)
         alpha, depth = seen.alpha.numpy(), seen.depth.numpy()
         nearness = np.divide(alpha * alpha, depth, out=np.zeros_like(depth), where=depth > 0)
         if not scale and nearness.any():
