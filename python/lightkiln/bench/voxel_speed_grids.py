@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lightkiln import _native, voxels
 from lightkiln.bench.results import Figure
 from lightkiln.bench.timing import floor_seconds, milliseconds_of
-from lightkiln.bench.voxel_workloads import CAMERA, ORIGINAL, WEIGHT_SETTINGS, Shell
+from lightkiln.bench.voxel_workloads import CAMERA, ORIGINAL, SIDE, WEIGHT_SETTINGS, Shell
 from lightkiln.devices import device_number
 from lightkiln.tensors import Tensor, empty, to_numpy, upload
 
@@ -79,9 +79,8 @@ def _torch_has_cuda() -> bool:
     return torch.cuda.is_available()
 
 
-def grid_kernels(device: str, side: int = 512, kernels: Kernels = _OURS) -> Iterator[Figure]:
-    """`side` is 512, which the targets are set at, or 256."""
-    shell, tensors = Shell(side), (_Torch if _torch_has_cuda() else _Arrays)(device)
+def grid_kernels(device: str, kernels: Kernels = _OURS) -> Iterator[Figure]:
+    shell, tensors = Shell(SIDE), (_Torch if _torch_has_cuda() else _Arrays)(device)
 
     def figure(
         kernel: str,
@@ -103,13 +102,13 @@ def grid_kernels(device: str, side: int = 512, kernels: Kernels = _OURS) -> Iter
         turns = cycle([prepare, run])
         times = milliseconds_of(lambda: next(turns)(), 2 * (_WARM_UPS + count), device)[1::2]
         if not shell.is_right(kernel, to_numpy(held[1])):
-            raise RuntimeError(f"bench: the output of {kernel} at {side}³ is wrong")
+            raise RuntimeError(f"bench: the output of {kernel} at {SIDE}³ is wrong")
         return Figure(
-            f"voxels.{kernel}{'' if side == 512 else f'_{side}'}_ms",
+            f"voxels.{kernel}_ms",
             statistics.median(times[_WARM_UPS:]),
-            ORIGINAL[side].milliseconds[kernel],
-            1000 * floor_seconds(0, bytes_a_voxel * side**3),
-            f"{side}³, {tensors.note}",
+            ORIGINAL.milliseconds[kernel],
+            1000 * floor_seconds(0, bytes_a_voxel * SIDE**3),
+            f"{SIDE}³, {tensors.note}",
         )
 
     def weigh(kernel: str, out: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ CAMERA = Camera(
     800,
     800,
 )
+SIDE = 512
 DENSITY = np.float32(20)
 WEIGHT_SETTINGS: dict[str, dict[str, Any]] = {
     "weights": {"stop_threshold": 0.2},
@@ -32,7 +33,7 @@ _PROBES = 60
 
 @dataclass(frozen=True)
 class Original:
-    """svox2 at commit ee80e2c, on an H100 80GB HBM3."""
+    """svox2 at commit ee80e2c, on an H100 80GB HBM3, with a shell of `SIDE`."""
 
     milliseconds: dict[str, float]  # its distance transform is not exact
     occupied: int
@@ -42,30 +43,17 @@ class Original:
 
 
 _KERNELS = ("dilate", "skip", "distance", *WEIGHT_SETTINGS)
-ORIGINAL = {
-    256: Original(
-        dict(zip(_KERNELS, (0.155, 0.465, 1.89, 3.28, 8.23, 8.34), strict=True)),
-        1_115_272,
-        1_378_136,
-        (130488, 269760, 507904, 1187840, 1769472, 3407872, 8388608),
-        {
-            "weights": (13381.98, 306_713, 0.072373),
-            "weights_unstopped": (15996.74, 1_378_136),
-            "weights_opaque": (300016.7, 1_662_156),
-        },
-    ),
-    512: Original(
-        dict(zip(_KERNELS, (1.222, 3.260, 41.8, 7.47, 20.44, 20.63), strict=True)),
-        8_925_184,
-        9_975_896,
-        (532480, 1042944, 2164224, 3719168, 9306112, 14155776, 27262976, 67108864),
-        {
-            "weights": (40497.15, 1_910_491, 0.037605),
-            "weights_unstopped": (50167.18, 9_975_896),
-            "weights_opaque": (1139691.2, 11_065_420),
-        },
-    ),
-}
+ORIGINAL = Original(
+    dict(zip(_KERNELS, (1.222, 3.260, 41.8, 7.47, 20.44, 20.63), strict=True)),
+    8_925_184,
+    9_975_896,
+    (532480, 1042944, 2164224, 3719168, 9306112, 14155776, 27262976, 67108864),
+    {
+        "weights": (40497.15, 1_910_491, 0.037605),
+        "weights_unstopped": (50167.18, 9_975_896),
+        "weights_opaque": (1139691.2, 11_065_420),
+    },
+)
 
 
 class Shell:
@@ -84,17 +72,16 @@ class Shell:
         return np.asarray(self.mask * DENSITY)
 
     def is_right(self, kernel: str, output: NDArray[Any]) -> bool:
-        """Judged by what svox2 gave, so the side must be one of `ORIGINAL`."""
-        original = ORIGINAL[self.side]
-        if self.rows != original.occupied:
+        """Judged by what svox2 gave, so the side must be `SIDE`."""
+        if self.rows != ORIGINAL.occupied:
             return False
         if kernel == "dilate":
-            return bool(np.count_nonzero(output) == original.dilated and output[self.mask].all())
+            return bool(np.count_nonzero(output) == ORIGINAL.dilated and output[self.mask].all())
         if kernel in WEIGHT_SETTINGS:
             found = (output.sum(dtype=np.float64), np.count_nonzero(output), output.max())
-            pairs = zip(found, original.weights[kernel], strict=False)
+            pairs = zip(found, ORIGINAL.weights[kernel], strict=False)
             return all(math.isclose(*pair, rel_tol=_WEIGHT_TOLERANCE) for pair in pairs)
-        counts = original.codes if kernel == "skip" else (original.dilated - original.occupied,)
+        counts = ORIGINAL.codes if kernel == "skip" else (ORIGINAL.dilated - ORIGINAL.occupied,)
         return (
             np.array_equal(output[self.mask], np.arange(self.rows))
             and all(np.count_nonzero(output == -k) == n for k, n in enumerate(counts, 1))
