@@ -13,7 +13,7 @@ static const lk_arg table[COUNT] = {
     {"stages", BYTES, {FRAMES, SCENES, LK_FIXED(sizeof(lk_scene_stage))}},
     {"objects", BYTES, {SCENES, LK_NAMED("objects"), LK_FIXED(sizeof(lk_scene_object))}},
     {"poses", BYTES, {FRAMES, SCENES, LK_NAMED("objects"), LK_FIXED(sizeof(lk_scene_pose))}},
-    {"atlas", BYTES, {LK_NAMED("tiles"), LK_FIXED(LK_TILE_TEXELS), LK_FIXED(4)}},
+    {"atlas", BYTES, {LK_NAMED("tiles"), LK_FIXED(LK_ATLAS_TEXELS), LK_FIXED(4)}},
     {"jitter", F32, {FRAMES, LK_FIXED(2)}},
     {"color", F16, {RENDER_DIMS, LK_FIXED(3)}, LK_OUTPUT},
     {"depth", F32, {RENDER_DIMS}, LK_OUTPUT},

@@ -64,6 +64,16 @@ __device__ __forceinline__ int lane_index() {
     return static_cast<int>(threadIdx.x % WARP);
 }
 
+/* The sum over this lane and those before it. */
+template <typename Integer> __device__ __forceinline__ Integer running_count(Integer count) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const Integer earlier = __shfl_up_sync(ALL_LANES, count, distance);
+        count += lane_index() >= distance ? earlier : 0;
+    }
+    return count;
+}
+
 /* Passed through a shuffle so that the compiler knows all lanes agree. */
 __device__ __forceinline__ int warp_index() {
     return __shfl_sync(ALL_LANES, static_cast<int>(threadIdx.x / WARP), 0);

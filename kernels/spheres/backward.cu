@@ -79,7 +79,7 @@ __launch_bounds__(LARGE_THREADS,
     const int busy =
         lk_max(lk_min(lk_ceil_div(units, LARGE_THREADS / WARP), args.large_workers), 1);
     const share level_share = number < busy ? share_of(units, busy, number) : share{};
-    const int through = static_cast<int>(warp_scan(level_share.count)),
+    const int through = running_count(level_share.count),
               total = __shfl_sync(ALL_LANES, through, WARP - 1);
     if (total == 0) {
         if (args.call.to_cameras && mine.first_quad == 0 && thread < LK_CAMERA_SUMS) {
@@ -235,7 +235,7 @@ __launch_bounds__(BATCH,
             }
         }
         __syncthreads();
-        const int in_grade = grade_counts[lane], through = static_cast<int>(warp_scan(in_grade));
+        const int in_grade = grade_counts[lane], through = running_count(in_grade);
         const int position = __shfl_sync(ALL_LANES, through - in_grade, grade) + arrival;
         const int wide = __shfl_sync(ALL_LANES, through, WIDE_GRADES - 1),
                   count = __shfl_sync(ALL_LANES, through, WARP - 1);

@@ -28,15 +28,6 @@ __device__ __forceinline__ float feature_of(const lk_sphere_scene &scene, int vi
                : 0.0f;
 }
 
-/* The sum over this lane and those before it. */
-__device__ __forceinline__ uint32_t warp_scan(uint32_t value) {
-    for (int step = 1; step < WARP; step *= 2) {
-        const uint32_t earlier = __shfl_up_sync(ALL_LANES, value, step);
-        value += lane_index() >= step ? earlier : 0;
-    }
-    return value;
-}
-
 /* Clears the highest bit that is set, and returns its number. */
 __device__ __forceinline__ int take_bit(uint32_t &bits) {
 #ifdef __CUDA_ARCH__

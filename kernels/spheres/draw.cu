@@ -337,7 +337,7 @@ template <int Channels, bool Extras>
 __device__ __forceinline__ void find_runs(const lk_draw_args &args,
                                           staging<Channels, Extras> &shared) {
     static_assert(LK_QUEUES == WARP);
-    const uint32_t length = args.bins.queue_lengths[lane_index()], end = warp_scan(length);
+    const uint32_t length = args.bins.queue_lengths[lane_index()], end = running_count(length);
     const int queue = __popc(__ballot_sync(ALL_LANES, end <= blockIdx.x));
     const uint32_t packed =
         args.bins
@@ -347,7 +347,7 @@ __device__ __forceinline__ void find_runs(const lk_draw_args &args,
     const int run = 2 * lane_index();
     const lk_run even = lk_tile_run(&args.call.scene, &args.trace, view, square, run);
     const lk_run odd = lk_tile_run(&args.call.scene, &args.trace, view, square, run + 1);
-    const uint32_t through = warp_scan(even.end - even.begin + odd.end - odd.begin);
+    const uint32_t through = running_count(even.end - even.begin + odd.end - odd.begin);
     shared.run_begins[run] = even.begin;
     shared.run_begins[run + 1] = odd.begin;
     shared.before_run[run + 1] = through - (odd.end - odd.begin);

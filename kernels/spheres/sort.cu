@@ -106,7 +106,7 @@ struct block_sums {
 
 __device__ __forceinline__ block_sums sum_block(uint32_t value) {
     __shared__ uint32_t warp_totals[WARPS];
-    const uint32_t through = warp_scan(value);
+    const uint32_t through = running_count(value);
     __syncthreads();
     if (lane_index() == WARP - 1) {
         warp_totals[threadIdx.x / WARP] = through;

@@ -10,9 +10,10 @@
 #include "core/items.h"
 
 enum {
-    LK_TILE_SIDE = 256,
-    LK_TILE_LEVELS = 9,
-    LK_TILE_TEXELS = (4 * LK_TILE_SIDE * LK_TILE_SIDE - 1) / 3, /* all levels, the largest first */
+    LK_ATLAS_SIDE = 256, /* of each tile, as are the levels and the texels */
+    LK_ATLAS_LEVELS = 9,
+    LK_ATLAS_TEXELS = (4 * LK_ATLAS_SIDE * LK_ATLAS_SIDE - 1) /
+        3, /* all levels, the largest first */
     /* Consecutive items cover such a patch, so that a warp meets few objects. */
     LK_PATCH_WIDTH = 8,
     LK_PATCH_HEIGHT = 4,
@@ -127,9 +128,9 @@ typedef struct {
     const lk_scene_stage *stages;   /* [frames][views * views] */
     const lk_scene_object *objects; /* [views * views][capacity] */
     const lk_scene_pose *poses;     /* [frames][views * views][capacity] */
-    const uint32_t *atlas;          /* [tiles][LK_TILE_TEXELS]: RGBX bytes, square roots of light */
-    const float *jitter;            /* [frames][2] */
-    uint16_t *color, *motion;       /* float16 [frames][height][width][3], and [2] */
+    const uint32_t *atlas;    /* [tiles][LK_ATLAS_TEXELS]: RGBX bytes, square roots of light */
+    const float *jitter;      /* [frames][2] */
+    uint16_t *color, *motion; /* float16 [frames][height][width][3], and [2] */
     float *depth;
     uint16_t *truth; /* float16 [frames][output height][output width][3] */
 } lk_trace_args;

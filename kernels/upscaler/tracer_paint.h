@@ -202,7 +202,7 @@ LK_INLINE float lk_pattern_ink(const lk_scene_pattern *pattern, lk_uv surface, f
 }
 
 LK_INLINE const uint32_t *lk_atlas_tile(const lk_trace_args *args, int32_t tile) {
-    return args->atlas + (int64_t)lk_min(lk_max(tile, 0), args->tiles - 1) * LK_TILE_TEXELS;
+    return args->atlas + (int64_t)lk_min(lk_max(tile, 0), args->tiles - 1) * LK_ATLAS_TEXELS;
 }
 
 LK_INLINE lk_vec3 lk_tile_texel(const uint32_t *level, int side, int32_t column, int32_t row) {
@@ -213,9 +213,9 @@ LK_INLINE lk_vec3 lk_tile_texel(const uint32_t *level, int side, int32_t column,
 
 /* `at` is in texels of level 0. Tiles repeat. */
 LK_INLINE lk_vec3 lk_tile_bilinear(const uint32_t *tile, int level, lk_uv at) {
-    const int side = LK_TILE_SIDE >> level;
-    const uint32_t *texels = tile + (LK_TILE_SIDE * LK_TILE_SIDE - side * side) / 3 * 4;
-    const float scale = (float)side * (1.0f / LK_TILE_SIDE);
+    const int side = LK_ATLAS_SIDE >> level;
+    const uint32_t *texels = tile + (LK_ATLAS_SIDE * LK_ATLAS_SIDE - side * side) / 3 * 4;
+    const float scale = (float)side * (1.0f / LK_ATLAS_SIDE);
     const lk_grid_place p = lk_place_in_grid(at.u * scale - 0.5f, at.v * scale - 0.5f);
     return lk_between(lk_between(lk_tile_texel(texels, side, p.column, p.row),
                                  lk_tile_texel(texels, side, p.column + 1, p.row), p.u),
@@ -232,13 +232,13 @@ LK_INLINE lk_vec3 lk_object_texel(const lk_trace_args *args, const lk_scene_obje
     const lk_uv at = lk_map_uv(mapping, surface);
     if (object->filter == LK_FILTER_NEAREST) {
         const lk_grid_place p = lk_place_in_grid(at.u, at.v);
-        return lk_tile_texel(tile, LK_TILE_SIDE, p.column, p.row);
+        return lk_tile_texel(tile, LK_ATLAS_SIDE, p.column, p.row);
     }
     const float density = fabsf(mapping[0][0] * mapping[1][1] - mapping[0][1] * mapping[1][0]);
     const float texels = object->filter == LK_FILTER_TRILINEAR ? density * footprint : 1.0f;
     const float lod = 0.5f * lk_log2(lk_larger(texels, 1.0f));
     float share;
-    const int level = lk_floor(lk_clamp(lod, 0.0f, LK_TILE_LEVELS - 1.001f), &share);
+    const int level = lk_floor(lk_clamp(lod, 0.0f, LK_ATLAS_LEVELS - 1.001f), &share);
     const lk_vec3 finer = lk_tile_bilinear(tile, level, at);
     return share > 0.0f ? lk_between(finer, lk_tile_bilinear(tile, level + 1, at), share) : finer;
 }

@@ -104,7 +104,8 @@ LK_INLINE lk_vec3 lk_reflected(const lk_trace_args *args, const lk_scene_view *v
     const lk_vec3 bounced = lk_add_scaled(ray, -2.0f * lk_dot(ray, normal), normal);
     if (object->mirror > 0.0f) {
         const lk_vec3 world = lk_to_local(&view->poses[LK_SKY_OBJECT], bounced);
-        const lk_uv at = lk_uv_at(world.x * (LK_TILE_SIDE / 4.0f), world.y * (LK_TILE_SIDE / 4.0f));
+        const lk_uv at =
+            lk_uv_at(world.x * (LK_ATLAS_SIDE / 4.0f), world.y * (LK_ATLAS_SIDE / 4.0f));
         const lk_vec3 seen = lk_tile_bilinear(lk_atlas_tile(args, stage->mirrored_tile), 0, at);
         const lk_vec3 daylight = lk_add_scaled(stage->ambient, 1.0f, stage->sun);
         color = lk_between(color, lk_product(seen, daylight), object->mirror);

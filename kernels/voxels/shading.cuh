@@ -33,15 +33,6 @@ struct shading_memory {
     uint8_t owners[WARP * MOST_HELD]; /* the lane of each held sample, ray after ray */
 };
 
-__device__ __forceinline__ int running_count(int count) {
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int earlier = __shfl_up_sync(ALL_LANES, count, distance);
-        count += lane_index() >= distance ? earlier : 0;
-    }
-    return count;
-}
-
 /* As lk_row_color, with `basis` in shared memory. That reads the aligned vectors that cover a row
    of 27 floats and shifts them in registers; shifting the basis instead costs nothing here. */
 template <int BASIS>
