@@ -10,10 +10,10 @@
 #include "core/items.h"
 
 enum {
-    LK_ATLAS_SIDE = 256, /* of each tile, as are the levels and the texels */
+    /* Of one tile. Its texels are those of all levels, the largest first. */
+    LK_ATLAS_SIDE = 256,
     LK_ATLAS_LEVELS = 9,
-    LK_ATLAS_TEXELS = (4 * LK_ATLAS_SIDE * LK_ATLAS_SIDE - 1) /
-        3, /* all levels, the largest first */
+    LK_ATLAS_TEXELS = (4 * LK_ATLAS_SIDE * LK_ATLAS_SIDE - 1) / 3,
     /* Consecutive items cover such a patch, so that a warp meets few objects. */
     LK_PATCH_WIDTH = 8,
     LK_PATCH_HEIGHT = 4,
