@@ -12,6 +12,7 @@ from lightkiln import spheres, voxels
 from lightkiln.camera import Camera, orbit
 from lightkiln.devices import CPU, device_number
 from lightkiln.metrics import psnr
+from lightkiln.upscaler import motion_from_depth
 from lightkiln.viewer.home import Home
 from lightkiln.viewer.pacing import REST_SECONDS, SETTLING_FRAMES, Pacer
 from lightkiln.viewer.painter import Painter
@@ -115,6 +116,27 @@ def test_the_upscalers_history_follows_an_orbit(family, device):
     truth = smooth(paint, cameras[-1], "color")
     alone = paint(cameras[-1], "color", True)
     assert quality(followed, truth) > quality(alone, truth) + 2
+
+
+def test_motion_is_right_on_a_grid_whose_rays_stop_early(device, monkeypatch):
+    """As those of a fit do. Their depths would be short, and the history would smear."""
+    camera, previous = orbit((0, 0, 0), 3, 60, size=SIZE)[:2]
+    hard = ball_grid()
+    soft = voxels.Grid(hard.links, np.full((4, 1), 30, np.float32), hard.sh)
+    motions = []
+
+    def noted(*arguments, **keywords):
+        motions.append(motion_from_depth(*arguments, **keywords))
+        return motions[-1]
+
+    monkeypatch.setattr("lightkiln.viewer.painter.motion_from_depth", noted)
+    for stop in (0, 0.02):
+        paint = painting(soft.with_options(stop_threshold=stop), device)
+        paint(previous, "color", True)
+        paint(camera, "color", True)
+    exact, stopped = (each.numpy() for each in motions[1::2])
+    assert abs(exact).max() > 1
+    np.testing.assert_allclose(stopped, exact, atol=0.01)
 
 
 @MODES

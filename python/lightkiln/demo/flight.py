@@ -17,6 +17,7 @@ from lightkiln.devices import device_name
 from lightkiln.images import resize_image
 from lightkiln.metrics import psnr
 from lightkiln.tensors import BYTE, HALF, empty, upload
+from lightkiln.voxels.options import STOP_FOR_MOTION
 
 _RUN_UP = 6  # frames before the first, so that the loop has no seam where history is missing
 _SCORED_FRAMES = 4
@@ -41,6 +42,7 @@ def camera_at(phase: float, size: tuple[int, int]) -> Camera:
 
 def fly(grid: voxels.Grid, scale: Scale, record: Record) -> list[Frame]:
     small, large, device = scale.render_size, scale.output_size, record.device
+    grid = grid.with_options(stop_threshold=min(grid.options.stop_threshold, STOP_FOR_MOTION))
     upscale = upscaler.Upscaler(
         small, large, ldr=True, reversed_depth=True, device=device_name(device)
     )

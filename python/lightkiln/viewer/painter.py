@@ -64,7 +64,7 @@ class Painter:
 
     def _upscaled(self, subject: Subject, camera: Camera, mode: Mode) -> NDArray[np.uint8]:
         x, y = self._jitters[self._frame % len(self._jitters)].tolist()
-        seen = subject.render(camera.jittered((x, y)))
+        seen = subject.render_for_motion(camera.jittered((x, y)))
         motion = motion_from_depth(seen, camera, self._previous or camera, jitter=(x, y))
         # Only the order of depths matters. This has it in any units, and 0 for the sky.
         nearness = _inverse_depth(seen)

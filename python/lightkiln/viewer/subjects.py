@@ -16,6 +16,7 @@ from lightkiln.spheres.ply import is_ply
 from lightkiln.tensors import upload
 from lightkiln.viewer import orbits
 from lightkiln.voxels import Frame, Grid
+from lightkiln.voxels.options import STOP_FOR_MOTION
 from lightkiln.voxels.svox2 import is_npz
 
 Model: TypeAlias = Grid | Cloud | str | os.PathLike[str]
@@ -38,6 +39,10 @@ class GridSubject:
 
     def render(self, camera: Camera) -> Rendering:
         return self.grid.render(camera)
+
+    def render_for_motion(self, camera: Camera) -> Rendering:
+        stop = min(self.grid.options.stop_threshold, STOP_FOR_MOTION)
+        return self.grid.render(camera, stop_threshold=stop)
 
 
 class CloudSubject:
@@ -81,6 +86,8 @@ class CloudSubject:
         gamma = min(max(self._softness / far, 1e-5), 1)
         centers, radii, features, opacity, behind = self._arrays
         return spheres.render(centers, radii, features, camera, gamma, 0, far, opacity, behind)
+
+    render_for_motion = render
 
 
 Subject: TypeAlias = GridSubject | CloudSubject

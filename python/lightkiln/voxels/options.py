@@ -13,6 +13,9 @@ from lightkiln.arguments import LARGEST, number, numbers
 Triple: TypeAlias = tuple[float, float, float]
 
 _SMALLEST_STEP = 0.01  # bounds the samples on a ray
+# A ray that stops is opaque, but its depth lacks the share of the light that was left. Motion that
+# is found from depth needs a `stop_threshold` of at most this.
+STOP_FOR_MOTION = 1e-3
 
 
 @dataclass(frozen=True)
