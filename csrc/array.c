@@ -113,10 +113,12 @@ static PyObject *create(int rank, const npy_intp *shape, PyArray_Descr *descript
 
 static void destroy(PyObject *object) {
     array *self = (array *)object;
+    /* An empty array has no memory on a GPU, but may have an event. */
+    const bool holds_any = self->tensor.data || self->written;
     int previous;
     if (self->device == LK_CPU) {
         free(self->tensor.data);
-    } else if (self->tensor.data && lk_gpu_enter(self->device, &previous) == LK_OK) {
+    } else if (holds_any && lk_gpu_enter(self->device, &previous) == LK_OK) {
         LK_WITHOUT_GIL(lk_gpu_free(self->tensor.data));
         lk_event_destroy(self->written);
         lk_gpu_leave(previous);

@@ -91,6 +91,18 @@ def test_many_calls_leak_nothing(device, framework):
     assert heap < 24 * rounds  # no block is smaller than 32 bytes
 
 
+def test_empty_results_leak_nothing(device, put):
+    """On a GPU they hold an event, and no memory."""
+    color, calls = put(np.zeros((0, 5, 4), np.float16)), 1000
+
+    def repeat():
+        for _ in range(calls):
+            lk.pixels.encode(color, "rgba8")
+
+    heap = min(growth(repeat, [], device)[0] for _ in range(3))
+    assert heap < 24 * calls
+
+
 @pytest.mark.filterwarnings("ignore")  # catching them is not safe in threads
 def test_threads_on_their_own_streams_agree(operation, device, put, request):
     """Threads share two calls, with the textures and cameras that those hold."""
